@@ -1,0 +1,1 @@
+"""One pytest test per claim, and the bundled studies."""

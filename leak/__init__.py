@@ -1,0 +1,1 @@
+"""Test claims about what leaks when a language model is fine-tuned."""

@@ -1,0 +1,1 @@
+"""Everything that runs a model. Importing a module from here imports torch."""

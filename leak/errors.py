@@ -1,0 +1,9 @@
+"""The errors that users see as one line, with no traceback."""
+
+
+class LeakError(Exception):
+    """Bad input. The message names the cause."""
+
+
+class Unavailable(LeakError):
+    """Hardware or data that a case needs is absent. The message says how to get it."""

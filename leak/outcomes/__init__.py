@@ -1,0 +1,1 @@
+"""Columns measured after fine-tuning."""

@@ -1,0 +1,1 @@
+"""Columns measured on the base model, and their cache."""

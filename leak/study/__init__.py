@@ -1,0 +1,1 @@
+"""A study: its file, its cases, its registration and its record."""
