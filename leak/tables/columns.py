@@ -1,0 +1,135 @@
+"""A table as named columns, each of which knows its keys and where it came from."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, Self
+
+import pandas as pd
+from pydantic import model_validator
+
+from leak.base import KEYS, Spec
+from leak.errors import LeakError
+from leak.tables.names import fold, suggestion
+from leak.tables.numbers import DecimalMark, decimal_mark, to_number
+from leak.tables.read import read_table
+
+ROW_KEYS = (*KEYS, "seed")
+SIDES = ("source", "target")
+
+
+class TableSpec(Spec):
+    file: str
+    source: str | None = None
+    target: str | None = None
+    behavior: str | None = None
+    seed: str | None = None
+    context: str | None = None
+    constants: dict[Literal["source", "target", "behavior", "seed"], str | int] = {}
+    unordered: bool = False
+
+    @model_validator(mode="after")
+    def _keys_agree(self) -> Self:
+        named = {key for key in ROW_KEYS if getattr(self, key)}
+        if twice := named & set(self.constants):
+            raise ValueError(f"{min(twice)} is both a column and a constant")
+        if self.context and (named or self.constants or self.unordered):
+            raise ValueError("a table of contexts has no other keys")
+        return self
+
+
+@dataclass(frozen=True)
+class Column:
+    """`keys` and `cells` share an index, which for a file is the line number."""
+
+    name: str
+    keys: pd.DataFrame
+    cells: "pd.Series[str] | pd.Series[float]"
+    file: str | None = None
+    mark: DecimalMark | None = field(default=".", repr=False)
+
+    @cached_property
+    def numbers(self) -> "pd.Series[float]":
+        if pd.api.types.is_numeric_dtype(self.cells):
+            return self.cells.astype(float)
+        parsed = {}
+        for line, cell in self.cells.drop_duplicates().items():
+            try:
+                parsed[cell] = to_number(str(cell), self.mark)
+            except ValueError as error:
+                raise LeakError(f"{self.file}, line {line}, column {self.name}: {error}") from None
+        return self.cells.map(parsed).astype(float)
+
+    @cached_property
+    def labels(self) -> "pd.Series[str]":
+        """Missing where blank. "None" and "NA" are labels."""
+        return self.cells.astype(str).where(self.cells.notna() & (self.cells != ""))
+
+
+def read_columns(spec: TableSpec, folder: Path) -> list[Column]:
+    table = read_table(folder / spec.file)
+    if table.empty:
+        raise LeakError(f"{spec.file}: no rows below the header")
+    if spec.context:
+        names = _key_column(spec, table, spec.context)
+        _refuse_duplicates(spec, names.to_frame())
+        return list(context_columns(names, table.drop(columns=fold(spec.context)), spec.file))
+    headers = {key: getattr(spec, key) or key for key in ROW_KEYS if _is_keyed_by(spec, table, key)}
+    keys = pd.DataFrame({key: _key_column(spec, table, header) for key, header in headers.items()}, index=table.index)
+    if keys.columns.intersection(KEYS).empty:
+        raise LeakError(f'{spec.file}: name its key column, as in target = "{table.columns[0]}"')
+    keys = keys.assign(**{key: str(value) for key, value in spec.constants.items()})
+    if spec.unordered:
+        if not set(SIDES) <= set(keys):
+            raise LeakError(f"{spec.file}: unordered pairs need a source and a target")
+        mirrored = keys[keys.source != keys.target].rename(columns={"source": "target", "target": "source"})
+        keys = pd.concat([keys, mirrored])
+    _refuse_duplicates(spec, keys)
+    values = table.drop(columns=list({fold(header) for header in headers.values()}))
+    mark = decimal_mark(values)
+    return [
+        Column(name, keys, values[name].loc[keys.index], spec.file, mark) for name in values if name not in ROW_KEYS
+    ]
+
+
+def context_columns(names: "pd.Series[str]", attributes: pd.DataFrame, file: str) -> Iterator[Column]:
+    """An attribute of a context, such as `family`, as `source_family` and `target_family`."""
+    mark = decimal_mark(attributes.astype(str).fillna(""))
+    for side in SIDES:
+        for name in attributes:
+            yield Column(f"{side}_{name}", names.to_frame(side), attributes[str(name)], file, mark)
+
+
+def _is_keyed_by(spec: TableSpec, table: pd.DataFrame, key: str) -> bool:
+    """A column named after a key is that key, unless the study gives it another use."""
+    claimed = {fold(header) for other in ROW_KEYS if (header := getattr(spec, other))}
+    return bool(getattr(spec, key)) or (key in table and key not in claimed and key not in spec.constants)
+
+
+def _key_column(spec: TableSpec, table: pd.DataFrame, header: str) -> "pd.Series[str]":
+    if fold(header) not in table:
+        raise LeakError(f"{spec.file} has no column {header!r}; {suggestion(header, table.columns)}")
+    names = table[fold(header)]
+    if (names == "").any():
+        raise LeakError(f"{spec.file}, line {names.index[names == ''][0]}: the {header} is blank")
+    return names
+
+
+def _refuse_duplicates(spec: TableSpec, keys: pd.DataFrame) -> None:
+    folded = fold_keys(keys)
+    repeated = folded.duplicated().to_numpy()
+    if repeated.any():
+        first, second = keys.index[(folded == folded[repeated].iloc[0]).all(axis=1).to_numpy()][:2]
+        raise LeakError(
+            f"{spec.file}, lines {first} and {second}: both are {', '.join(keys[repeated].iloc[0])}; "
+            "name the key that tells them apart (source, target, behavior or seed), or remove one"
+        )
+
+
+def fold_keys(keys: pd.DataFrame) -> pd.DataFrame:
+    return keys.apply(fold_all)
+
+
+def fold_all(names: "pd.Series[str]") -> "pd.Series[str]":
+    return names.map({name: fold(name) for name in names.dropna().unique()})
