@@ -81,6 +81,9 @@ class Part(Record):
     leave_one_out: list[Estimate] = []  # by unit of independence, so by family where there are families
     estimators: list[Estimate] = []  # a partial correlation by each of the three estimators
     seed_agreement: Estimate | None = None
+    per_behavior: list[Estimate] = []  # where several behaviours are pooled
+    left_out: list[str] = []  # rows that are blank, or that lack the reverse which an asymmetry needs
+    abridged: list[str] = []  # a sentence for each list above that a huge table has cut short
 
 
 class Axis(Record):
@@ -97,6 +100,7 @@ class Regression(Record):
     held_out_r2: float | None
     held_out_by: str  # the unit that each fold leaves out
     axes: list[Axis]
+    pooled_held_out_r2: float | None = None  # over all folds at once, where held_out_r2 is the mean of the folds'
     note: str = ""
 
 
@@ -105,6 +109,7 @@ class Agreement(Record):
 
     predictors: list[str]
     rho: list[list[float | None]]
+    note: str = ""  # names the rows left out as blank
 
 
 class Decision(Record):

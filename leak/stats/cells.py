@@ -1,0 +1,127 @@
+"""A case's rows, checked once, with seeds averaged."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import get_args
+
+import numpy as np
+import pandas as pd
+
+from leak.base import KEYS
+from leak.errors import LeakError
+from leak.stats.design import infer_design, row_labels
+from leak.stats.ranks import Floats, restore_ties
+from leak.stats.records import DesignSummary, Estimator
+
+
+class Cells:
+    """Rows keyed by any of source, target, behavior and seed.
+
+    `cluster` names a column of family labels, `controls` are held fixed by every statistic, and `totals` maps a rate
+    column to the column that holds its number of samples.
+    """
+
+    def __init__(
+        self,
+        frame: pd.DataFrame,
+        *,
+        cluster: str | None = None,
+        controls: str | Sequence[str] = (),
+        estimator: Estimator = "textbook",
+        totals: Mapping[str, str] | None = None,
+    ) -> None:
+        self.cluster = cluster
+        self.controls = column_names(controls)
+        self.estimator = checked_estimator(estimator)
+        self.totals = dict(totals or {})
+        self.by_seed = _checked(frame, cluster)
+        self.keys = [key for key in KEYS if key in self.by_seed]
+        self.seeds: list[str] = sorted(self.by_seed["seed"].unique()) if "seed" in self.by_seed else []
+        self.frame = self._averaged() if self.seeds else self.by_seed.drop(columns="seed", errors="ignore")
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def __repr__(self) -> str:
+        return f"Cells({self.design.description})"
+
+    @cached_property
+    def design(self) -> DesignSummary:
+        return infer_design(self.frame, self.cluster).summary
+
+    def complete(self, columns: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
+        """The rows that have a finite number in each of these columns, and the names of the others."""
+        whole = np.isfinite(numbers(self.frame, columns)).all(axis=0)
+        if whole.all():
+            return self.frame, []
+        return self.frame[whole], list(row_labels(self.frame)[~whole])
+
+    def _averaged(self) -> pd.DataFrame:
+        rows = self.by_seed.drop(columns="seed")
+        cell = rows.groupby(self.keys).ngroup().to_numpy() if self.keys else np.zeros(len(rows), dtype=int)
+        groups = rows.groupby(cell)
+        if self.cluster is not None and groups[self.cluster].nunique().max() > 1:
+            raise LeakError(f"the seeds of one cell have different labels in '{self.cluster}'")
+        averaged = groups.first()
+        if len(averaged) < len(rows):
+            for name in rows.select_dtypes(["number", "bool"]):
+                column = rows[name].astype(float)
+                mean, size = (part.groupby(cell).mean().to_numpy() for part in (column, column.abs()))
+                averaged[name] = restore_ties(mean, size)
+            for rate, total in self.totals.items():
+                if rate in rows and total in rows:
+                    averaged[total] = rows[total].where(rows[rate].notna()).groupby(cell).sum(min_count=1)
+        return averaged
+
+
+def column_names(names: str | Sequence[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(dict.fromkeys(names))
+
+
+def checked_estimator(name: Estimator) -> Estimator:
+    if name not in get_args(Estimator):
+        raise LeakError(f"no estimator is called {name!r}; choose from {', '.join(get_args(Estimator))}")
+    return name
+
+
+def numbers(frame: pd.DataFrame, columns: Sequence[str]) -> Floats:
+    """Those columns as a (columns, rows) array."""
+    values = np.empty((len(columns), len(frame)))
+    if len(frame) == 0:
+        return values
+    for row, name in zip(values, columns, strict=True):
+        _require(frame, name)
+        try:
+            row[:] = frame[name].to_numpy(dtype=float, na_value=np.nan)
+        except (TypeError, ValueError) as error:
+            raise LeakError(f"column '{name}' must hold numbers: {error}") from error
+    return values
+
+
+def _require(frame: pd.DataFrame, name: str) -> None:
+    if name not in frame:
+        raise LeakError(f"there is no column '{name}'; the columns are {', '.join(map(str, frame.columns))}")
+
+
+def _checked(frame: pd.DataFrame, cluster: str | None) -> pd.DataFrame:
+    """A copy with text labels, in the order of its keys."""
+    if frame.columns.has_duplicates:
+        raise LeakError(f"two columns are called '{frame.columns[frame.columns.duplicated()][0]}'")
+    keys = [key for key in (*KEYS, "seed") if key in frame]
+    labelled = list(dict.fromkeys(keys if cluster is None else [*keys, cluster]))
+    if len(frame) == 0:
+        frame = frame.assign(**dict.fromkeys(labelled, ""))
+    for name in labelled:
+        _require(frame, name)
+        if blanks := int(frame[name].isna().sum()):
+            raise LeakError(f"'{name}' is blank in {blanks} of {len(frame)} rows, and every row needs one")
+    frame = frame.astype(dict.fromkeys(labelled, str))
+    if not keys:
+        return frame
+    frame = frame.reset_index(drop=True).sort_values(keys, ignore_index=True)
+    if (repeated := frame.duplicated(keys)).any():
+        raise LeakError(
+            f"more than one row is {row_labels(frame)[repeated].iloc[0]}; "
+            "if they are replicates, tell them apart with a 'seed' column"
+        )
+    return frame

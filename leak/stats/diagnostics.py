@@ -1,0 +1,136 @@
+"""What a reader checks beside an estimate: its points, its groups, its units, its estimators and its seeds."""
+
+from dataclasses import replace
+from itertools import combinations
+from typing import get_args
+
+import numpy as np
+import pandas as pd
+
+from leak.stats.cells import Cells
+from leak.stats.design import infer_design
+from leak.stats.estimators import residuals
+from leak.stats.evidence import Evidence, Statistic
+from leak.stats.inference import Inference
+from leak.stats.rates import rates_and_totals, wilson
+from leak.stats.records import Estimate, Estimator, Point
+
+MOST_POINTS = 2000
+MOST_LISTED = 100
+
+
+def points(evidence: Evidence) -> list[Point]:
+    rows, inference = evidence.rows, evidence.inference
+    if rows.empty:
+        return []
+    x, y = inference.values[:2]
+    shown = np.lexsort((y, x))
+    limits = np.full((len(rows), 2), np.nan)
+    if evidence.statistic.asymmetric:
+        # Each pair once, facing the way that the predictor favours.
+        facing = np.where(x != 0, x > 0, np.where(y != 0, y > 0, rows["source"] < rows["target"]))
+        shown = shown[facing[shown]]
+    elif counted := rates_and_totals(evidence.cells, rows, evidence.statistic.y):
+        limits = wilson(*counted)
+    if len(shown) > MOST_POINTS:
+        shown = shown[np.linspace(0, len(shown) - 1, MOST_POINTS).round().astype(int)]
+    left = None
+    if evidence.given and evidence.estimate is not None:
+        left = residuals(inference.values, np.ones((1, len(rows))), inference.estimator)[0]
+    labels, groups = evidence.labels.to_numpy(), _groups(evidence)
+    return [
+        Point(
+            label=labels[row],
+            group=None if groups is None else groups.iloc[row],
+            x=x[row],
+            y=y[row],
+            y_interval=None if np.isnan(limits[row, 0]) else (limits[row, 0], limits[row, 1]),
+            x_residual=None if left is None else left[0, row],
+            y_residual=None if left is None else left[1, row],
+        )
+        for row in np.sort(shown)
+    ]
+
+
+def within_each(evidence: Evidence, key: str) -> list[Estimate]:
+    """The estimate for each source, or each behaviour, that has several rows."""
+    rows, inference = evidence.rows, evidence.inference
+    if (
+        key not in rows
+        or not 1 < rows[key].nunique() <= len(rows) / 2
+        or (key == "source" and evidence.statistic.asymmetric)
+    ):
+        return []
+    estimates = []
+    for label, where in list(rows.groupby(key).indices.items())[:MOST_LISTED]:
+        design = infer_design(rows.iloc[where], evidence.cells.cluster)
+        design = design.of_unordered_pairs() if evidence.statistic.asymmetric else design
+        estimates.append(_labelled(str(label), Inference(inference.values[:, where], design, inference.estimator)))
+    return estimates
+
+
+def without_each_unit(evidence: Evidence) -> list[Estimate]:
+    """Where there are too many to list, the units that move the estimate most."""
+    if evidence.estimate is None:
+        return []
+    unit, estimates = evidence.inference.design.factors[0], evidence.inference.replicates[0]
+    remaining = (len(evidence.rows) - unit.members.sum(axis=1)) * evidence.n // len(evidence.rows)
+    influential = np.argsort(-np.nan_to_num(np.abs(estimates - evidence.estimate), nan=2), kind="stable")
+    return [
+        Estimate(
+            label=unit.labels[place],
+            estimate=None if np.isnan(estimates[place]) else estimates[place],
+            n=int(remaining[place]),
+        )
+        for place in np.sort(influential[:MOST_LISTED])
+    ]
+
+
+def by_each_estimator(evidence: Evidence) -> list[Estimate]:
+    chosen = evidence.inference
+    return [
+        _labelled(name, chosen if name == chosen.estimator else replace(chosen, estimator=name))
+        for name in (get_args(Estimator) if evidence.given else ())
+    ]
+
+
+def seed_agreement(evidence: Evidence) -> Estimate | None:
+    """How well the outcome, or its asymmetry, repeats between seeds: for the median pair of them."""
+    cells, outcome = evidence.cells, evidence.statistic.y
+    if len(cells.seeds) < 2 or not cells.keys:
+        return None
+    labels = list(dict.fromkeys([*cells.keys, *filter(None, [cells.cluster])]))
+    wide = cells.by_seed.pivot(index=labels, columns="seed", values=outcome).add_prefix("seed ")
+    side_by_side = Cells(wide.reset_index(), cluster=cells.cluster)
+    pairs = [
+        Evidence(Statistic(first, second, asymmetric=evidence.statistic.asymmetric), side_by_side)
+        for first, second in combinations(wide.columns, 2)
+    ]
+    defined = sorted((pair for pair in pairs if pair.estimate is not None), key=lambda pair: pair.estimate or 0)
+    median = defined[(len(defined) - 1) // 2] if defined else pairs[0]
+    label = f"{median.statistic.x} against {median.statistic.y}"
+    return median.labelled(f"{label}, the median of {len(defined)} pairs" if len(defined) > 1 else label)
+
+
+def abridgements(evidence: Evidence) -> list[str]:
+    notes = []
+    if evidence.n > MOST_POINTS:
+        notes.append(f"{MOST_POINTS:,} of {evidence.n:,} points are kept, evenly spaced along the predictor.")
+    if len(unit := evidence.inference.design.factors[0]) > MOST_LISTED:
+        notes.append(f"Leave-one-out lists the {MOST_LISTED} of {len(unit):,} {unit.name} that move the estimate most.")
+    for key in ("source", "behavior"):
+        if key in evidence.rows and MOST_LISTED < (count := evidence.rows[key].nunique()) <= len(evidence.rows) / 2:
+            notes.append(f"Estimates by {key} are kept for the first {MOST_LISTED} of {count:,}.")
+    return notes
+
+
+def _groups(evidence: Evidence) -> "pd.Series[str] | None":
+    rows = evidence.rows
+    if evidence.cells.cluster is not None:
+        return rows[evidence.cells.cluster]
+    several = (key for key in ("source", "behavior") if key in rows and 1 < rows[key].nunique() < len(rows))
+    return next((rows[key] for key in several), None)
+
+
+def _labelled(label: str, inference: Inference) -> Estimate:
+    return Estimate(label=label, estimate=inference.estimate, interval=inference.interval, n=inference.design.n)

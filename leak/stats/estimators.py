@@ -1,0 +1,69 @@
+"""Spearman's correlation and its three partial forms, on many subsets of the rows at once.
+
+`values` is (columns, N): x, y, then the controls. `keep` is (B, N), with 1 for the rows of each of B subsets.
+"""
+
+import numpy as np
+import pandas as pd
+
+from leak.stats.ranks import Floats, weight_below
+from leak.stats.records import Estimator
+
+# A residual with less than this share of its column's variance is rounding error.
+EXPLAINED = 1e-10
+
+
+def correlations(values: Floats, keep: Floats, estimator: Estimator) -> Floats:
+    """(B,) correlations, NaN where one does not exist."""
+    if estimator == "textbook" or len(values) == 2:
+        return partial_from_gram(gram(subset_ranks(values, keep)))
+    return partial_from_gram(gram(residuals(values, keep, estimator)))
+
+
+def residuals(values: Floats, keep: Floats, estimator: Estimator) -> Floats:
+    """(B, 2, N): what the estimator correlates. A column that the controls explain entirely is all zero."""
+    columns = _standardised(values, keep) if estimator == "residuals_then_ranks" else subset_ranks(values, keep)
+    products = gram(columns)
+    left = columns[:, :2] - _slopes(products) @ columns[:, 2:]
+    variance = np.diagonal(products, axis1=1, axis2=2)[:, :2, None]
+    left *= np.square(left).sum(axis=2, keepdims=True) > EXPLAINED * variance
+    if estimator == "textbook":
+        return left
+    # Rounded, so that equal residuals tie whatever the order of the arithmetic.
+    rounded = np.where(keep[:, None] > 0, np.round(left / np.sqrt(np.maximum(variance, 1)), 11), np.nan)
+    ranks = pd.DataFrame(rounded.reshape(-1, keep.shape[1])).rank(axis=1).to_numpy().reshape(left.shape)
+    centred: Floats = np.nan_to_num(ranks - (keep.sum(axis=1)[:, None, None] + 1) / 2)
+    return centred
+
+
+def subset_ranks(values: Floats, keep: Floats) -> Floats:
+    """(B, columns, N) ranks within each subset, centred, and zero outside it."""
+    middle = keep.sum(axis=1, keepdims=True) / 2
+    return np.stack([(weight_below(column, keep) - middle) * keep for column in values], axis=1)
+
+
+def gram(columns: Floats) -> Floats:
+    return columns @ columns.transpose(0, 2, 1)
+
+
+def partial_from_gram(products: Floats) -> Floats:
+    """The correlation of the first two columns given the rest, from (B, columns, columns) sums of products."""
+    left = products[:, :2, :2] - _slopes(products) @ products[:, 2:, :2]
+    xx, yy = left[:, 0, 0], left[:, 1, 1]
+    exists = (xx > EXPLAINED * products[:, 0, 0]) & (yy > EXPLAINED * products[:, 1, 1])
+    return np.clip(left[:, 0, 1] / np.sqrt(np.where(exists, xx * yy, np.nan)), -1, 1)
+
+
+def _slopes(products: Floats) -> Floats:
+    # The pseudo-inverse lets a control be constant, or a copy of another.
+    slopes: Floats = products[:, :2, 2:] @ np.linalg.pinv(products[:, 2:, 2:], rcond=EXPLAINED, hermitian=True)
+    return slopes
+
+
+def _standardised(values: Floats, keep: Floats) -> Floats:
+    spread = np.ptp(values, axis=1, keepdims=True)
+    scaled = (values - values.min(axis=1, keepdims=True)) / np.where(spread > 0, spread, 1)
+    means = keep @ scaled.T / np.maximum(keep.sum(axis=1, keepdims=True), 1)
+    centred: Floats = (scaled - means[:, :, None]) * keep[:, None]
+    norms = np.linalg.norm(centred, axis=2, keepdims=True)
+    return centred / np.where(norms > EXPLAINED, norms, np.inf)

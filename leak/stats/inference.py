@@ -1,0 +1,133 @@
+"""A correlation's interval and p values under a design."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import gammaln, stdtr, stdtrit
+
+from leak.stats.design import Design
+from leak.stats.estimators import correlations
+from leak.stats.jackknife import MOST_UNITS_RERANKED, leave_one_out
+from leak.stats.permutation import permutation_method, permutation_p
+from leak.stats.ranks import Floats, largest_correlation
+from leak.stats.records import Estimator, Interval
+from leak.stats.variance import combine
+
+
+@dataclass(frozen=True, eq=False)
+class Inference:
+    values: Floats  # (columns, rows), all finite: x, y, then the controls
+    design: Design
+    estimator: Estimator = "textbook"
+
+    @property
+    def controls(self) -> int:
+        return len(self.values) - 2
+
+    @property
+    def rows_needed(self) -> int:
+        return 4 + self.controls
+
+    @property
+    def by_permutation(self) -> bool:
+        """Only independent rows with nothing held fixed can be exchanged."""
+        return self.design.kind == "independent" and not self.controls
+
+    @cached_property
+    def estimate(self) -> float | None:
+        if self.design.n < self.rows_needed:
+            return None
+        estimate = correlations(self.values, np.ones((1, self.values.shape[1])), self.estimator)[0]
+        return None if np.isnan(estimate) else float(estimate)
+
+    @cached_property
+    def replicates(self) -> list[Floats]:
+        """For each factor, the estimate without each of its units."""
+        return [leave_one_out(self.values, factor, self.estimator) for factor in self.design.factors]
+
+    @cached_property
+    def deviations(self) -> list[Floats]:
+        """For each factor, the terms whose squares sum to its jackknife variance of z."""
+        each = [self._fisher(replicates) for replicates in self.replicates]
+        return [(z - z.mean()) * math.sqrt(1 - 1 / len(z)) for z in each]
+
+    @cached_property
+    def spread(self) -> tuple[float, float] | None:
+        """The standard error of z and its degrees of freedom. None where the estimate rests on one unit."""
+        if self.estimate is None:
+            return None
+        independent = 1 / (self.design.n - 3 - self.controls)
+        if self.by_permutation:
+            return math.sqrt((1 + self.estimate**2 / 2) * independent), math.inf
+        jackknives = [np.array(terms @ terms) for terms in self.deviations]
+        if np.isnan(jackknives).any():
+            return None
+        units = [len(factor) for factor in self.design.factors]
+        if np.max(jackknives) < 1e-12:
+            # A perfect ordering survives every deletion, which is no proof of precision: count each unit as one row.
+            return math.sqrt(1 / max(min(units) - 3 - self.controls, 1)), min(units) - 1
+        variance, df = combine(self.design.kind, jackknives, units, independent)
+        return math.sqrt(variance), float(df)
+
+    @property
+    def interval(self) -> Interval | None:
+        if self.estimate is None or self.spread is None:
+            return None
+        error, df = self.spread
+        reach = float(stdtrit(df, 0.975)) * error
+        return min(math.tanh(self._z - reach), self.estimate), max(math.tanh(self._z + reach), self.estimate)
+
+    def p_effect(self, sign: int) -> float:
+        """Against no effect, towards `sign`."""
+        if self.by_permutation:
+            return permutation_p(self.values[0], self.values[1], sign)
+        return max(self._upper_tail(sign * self._z), self._rarest_pairing)
+
+    def p_smaller(self, sign: int, bound: float) -> float:
+        """Against an effect of at least `bound` towards `sign`."""
+        return self._upper_tail(math.atanh(bound) - sign * self._z)
+
+    def tie_ceiling(self, sign: int) -> float:
+        return largest_correlation(self.values[0], self.values[1], sign)
+
+    @property
+    def method(self) -> str:
+        if self.spread is None:
+            return "No interval or p value exists."
+        if self.by_permutation:
+            return (
+                f"The p against no effect comes from {permutation_method(self.values[0], self.values[1])}; "
+                "the interval and the test against the smallest effect are Bonett and Wright's."
+            )
+        deleted = " and over ".join(f"{len(factor)} {factor.name}" for factor in self.design.factors)
+        expanded = max(map(len, self.design.factors)) > MOST_UNITS_RERANKED
+        return (
+            f"Jackknife of Fisher's z over {deleted}, "
+            + ("each left out of both sides, " if self.design.kind == "matrix" else "")
+            + (f"to first order past {MOST_UNITS_RERANKED} units" if expanded else "ranking again each time")
+            + f"; t with {round(self.spread[1], 1):g} degrees of freedom."
+        )
+
+    @cached_property
+    def _z(self) -> float:
+        return float(self._fisher(np.array(self.estimate, dtype=float)))
+
+    @cached_property
+    def _rarest_pairing(self) -> float:
+        """No test can find the data rarer than one of the ways to arrange a column's values."""
+        rows = self.values.shape[1]
+        ties = max(gammaln(np.unique(column, return_counts=True)[1] + 1).sum() for column in self.values[:2])
+        return math.exp(ties - gammaln(rows + 1))
+
+    def _fisher(self, r: Floats) -> Floats:
+        # A perfect correlation counts as half a swap of neighbours short of perfect, which keeps z finite.
+        limit = 1 - max(6 / (self.design.n**3 - self.design.n), 1e-12)
+        return np.arctanh(np.clip(r, -limit, limit))
+
+    def _upper_tail(self, distance: float) -> float:
+        if self.spread is None:
+            return 1.0
+        error, df = self.spread
+        return float(stdtr(df, -distance / error))

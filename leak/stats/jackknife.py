@@ -1,0 +1,44 @@
+"""The estimate without each unit in turn."""
+
+import numpy as np
+
+from leak.stats.design import Factor
+from leak.stats.estimators import correlations, partial_from_gram, residuals
+from leak.stats.ranks import Floats, centred_ranks, weight_below
+from leak.stats.records import Estimator
+
+# Ranking again costs units × rows. Past this many units a first-order expansion, which costs rows, is as good.
+MOST_UNITS_RERANKED = 200
+CELLS_PER_BATCH = 250_000
+
+
+def leave_one_out(values: Floats, factor: Factor, estimator: Estimator) -> Floats:
+    """(units,) correlations, NaN where the remaining rows have none."""
+    method = reranked if len(factor) <= MOST_UNITS_RERANKED else expanded
+    return method(values, factor, estimator)
+
+
+def reranked(values: Floats, factor: Factor, estimator: Estimator) -> Floats:
+    units = np.arange(len(factor))[:, None, None]
+    batches = np.array_split(units, min(len(factor), 1 + len(factor) * values.shape[1] // CELLS_PER_BATCH))
+    kept = ((factor.codes != batch).all(axis=1).astype(float) for batch in batches)
+    return np.concatenate([correlations(values, keep, estimator) for keep in kept])
+
+
+def expanded(values: Floats, factor: Factor, estimator: Estimator) -> Floats:
+    """From each row's influence on the ranks' covariances: its own product, and its push on the other rows' ranks."""
+    rows = values.shape[1]
+    if estimator != "textbook" and len(values) > 2:
+        values = residuals(values, np.ones((1, rows)), estimator)[0]
+    ranks = np.stack([centred_ranks(column) for column in values]) / rows
+    push = np.stack([-weight_below(column, ranks) for column in values]) / rows
+    influence = (ranks[:, None] * ranks + push + push.transpose(1, 0, 2)).reshape(-1, rows).T
+    removed = factor.members @ (influence - influence.mean(axis=0))
+    remaining = np.maximum(rows - factor.members.sum(axis=1), 1)
+    covariances = ranks @ ranks.T / rows - (removed / remaining[:, None]).reshape(-1, len(ranks), len(ranks))
+    # An expansion cannot see that x or y has become constant, so count what is left off each one's commonest value.
+    for column in values[:2]:
+        levels, counts = np.unique(column, return_counts=True)
+        unusual = (column != levels[counts.argmax()]).astype(float)
+        covariances[factor.members @ unusual == unusual.sum()] = 0
+    return partial_from_gram(covariances)

@@ -1,0 +1,97 @@
+"""Why a verdict is what it is, in sentences."""
+
+import math
+
+import numpy as np
+from scipy.special import stdtrit
+
+from leak.stats.criteria import Tests
+from leak.stats.design import row_labels
+from leak.stats.evidence import Evidence
+from leak.stats.power import Plan, units_for
+from leak.stats.precision import Layout
+from leak.stats.records import Estimate, Verdict
+from leak.stats.wording import listed, p_value, sentences
+
+NOTABLE_TIE_CEILING = 0.8
+
+
+def reason(tests: Tests, verdict: Verdict, plan: Plan) -> str:
+    null, bound = tests.expectation == "negligible", plan.smallest_effect
+    real, small = p_value(tests.p_real), p_value(tests.p_small)
+    large = (
+        f"{bound:g} or more in size"
+        if null
+        else f"{bound:g} or more"
+        if tests.expectation == "positive"
+        else f"{-bound:g} or less"
+    )
+    effect = "not zero" if null else tests.expectation
+    if verdict == "supported" and tests.p_refute <= plan.alpha:
+        text = (
+            f"The effect is both real and negligible: the correlation is {effect} ({real}), "
+            f"and one of {large} is ruled out ({small})."
+        )
+    elif verdict == "inconclusive":
+        text = f"The data rule out neither no effect ({real}) nor a correlation of {large} ({small})"
+        level = plan.alpha / len(plan.expectations)
+        text += f" at α = {plan.alpha:.3g}" + (f" ({level:.3g} to refute one part)." if level < plan.alpha else ".")
+    elif (verdict == "supported") == null:
+        text = f"A correlation of {large} is ruled out ({small})."
+    else:
+        text = f"The correlation is {effect} ({real})" + (f", and may be {large}." if null else ".")
+    if tests.tie_ceiling <= bound:
+        return (
+            f"{text} Ties cap the correlation at {tests.tie_ceiling:.2f}, so these data cannot show that it is small."
+        )
+    if tests.tie_ceiling < NOTABLE_TIE_CEILING:
+        return f"{text} Ties cap the correlation at {tests.tie_ceiling:.2f}."
+    return text
+
+
+def rests_on_one_unit(evidence: Evidence) -> str:
+    inference = evidence.inference
+    vital = [
+        factor.labels[place]
+        for factor, replicates in zip(inference.design.factors, inference.replicates, strict=True)
+        for place in np.flatnonzero(np.isnan(replicates))
+    ]
+    which = listed(vital) if len(vital) == 1 else f"any one of {listed(vital)}"
+    return f"Without {which} the correlation does not exist, so there is no telling how far it would hold for others."
+
+
+def cautions(evidence: Evidence, per_source: list[Estimate], per_behavior: list[Estimate]) -> str:
+    cells, notes = evidence.cells, []
+    if evidence.blank:
+        notes.append(f"Left out for a blank or infinite value ({len(evidence.blank)}): {listed(evidence.blank)}.")
+    if evidence.unpaired:
+        notes.append(
+            f"Left out for want of the reverse direction ({len(evidence.unpaired)}): {listed(evidence.unpaired)}."
+        )
+    if len(cells.seeds) > 1:
+        gaps = cells.by_seed[list(evidence.columns)].isna().any(axis=1)
+        if partial := sorted(set(row_labels(cells.by_seed)[gaps]) - set(evidence.blank)):
+            notes.append(f"Averaged over fewer seeds, as some are blank ({len(partial)}): {listed(partial)}.")
+    elif evidence.statistic.asymmetric:
+        notes.append("With one seed, a source's breadth cannot be told from its training noise.")
+    for name, groups in (("source", per_source), ("behaviour", per_behavior)):
+        within = [group.estimate for group in groups if group.estimate is not None]
+        if evidence.estimate and len(within) > 1 and all(each * evidence.estimate < 0 for each in within):
+            notes.append(f"Within every {name} the correlation has the opposite sign to the pooled one.")
+    return sentences(*notes)
+
+
+def what_would_decide(plan: Plan, layout: Layout, open_parts: list[Evidence]) -> str:
+    needed = units_for(lambda size: min(plan.to_support(size), plan.to_refute(size)), layout)
+    if needed is None:
+        return "No practical size would decide it."
+    if needed > layout.units:
+        return f"About {layout.resized(needed).size} would decide it, with 80% power either way."
+    # The plan promised enough, so go by the width of the interval, though still not by the observed effect.
+    spreads = [part.inference.spread for part in open_parts if part.inference.spread is not None]
+    level = plan.alpha / len(plan.expectations) / (2 if "negligible" in plan.expectations else 1)
+    width = max((-2 * stdtrit(df, level) * error for error, df in spreads), default=0)
+    needed = math.ceil(layout.units * (width / math.atanh(plan.smallest_effect)) ** 2)
+    if needed <= layout.units:
+        return f"More {layout.groupings[0].name} whose values differ would decide it."
+    return f"At this level of noise, about {layout.resized(needed).size} would decide it whatever the effect."

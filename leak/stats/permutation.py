@@ -1,0 +1,80 @@
+"""The permutation p of a plain Spearman correlation, which depends on the rows only through r and their ties."""
+
+import math
+from functools import lru_cache
+from itertools import permutations
+
+import numpy as np
+from scipy.special import gammainc, gammaincc, ndtr
+
+from leak.stats.ranks import Floats, Ints, centred_ranks
+
+MOST_ENUMERATED = math.factorial(8)
+SHUFFLES = 19_999
+MOST_ROWS_SHUFFLED = 300
+
+Ranks = tuple[float, ...]
+
+
+def permutation_p(x: Floats, y: Floats, sign: int) -> float:
+    """The share of pairings of x with y whose correlation is at least as far towards `sign`."""
+    a, b = centred_ranks(x), sign * centred_ranks(y)
+    if len(a) > MOST_ROWS_SHUFFLED and not _enumerable(a, b):
+        return _three_moment_p(a, b)
+    (first, first_sign), (second, second_sign) = sorted((_canonical(a), _canonical(b)))
+    products, exact = _null_products(first, second)
+    # Ranks are halves, so these sums are exact and a tie with the observed one needs no tolerance.
+    reached = int((first_sign * second_sign * products >= a @ b).sum())
+    return reached / len(products) if exact else (reached + 1) / (len(products) + 1)
+
+
+def permutation_method(x: Floats, y: Floats) -> str:
+    if _enumerable(x, y):
+        return "an exact permutation test"
+    if len(x) > MOST_ROWS_SHUFFLED:
+        return "the first three moments of the permutation distribution"
+    return f"{SHUFFLES:,} permutations"
+
+
+def _canonical(ranks: Floats) -> tuple[Ranks, int]:
+    """The same shuffles whatever the order of the rows, and whichever way the column points."""
+    return min((tuple(np.sort(sign * ranks).tolist()), sign) for sign in (1, -1))
+
+
+def _off_the_floor(values: Floats) -> Floats:
+    """The values other than the commonest, measured from it. Only where these go matters to a pairing."""
+    levels, counts = np.unique(values, return_counts=True)
+    floor = levels[counts.argmax()]
+    lifted: Floats = values[values != floor] - floor
+    return lifted
+
+
+def _enumerable(a: Floats, b: Floats) -> bool:
+    placed = min(len(_off_the_floor(a)), len(_off_the_floor(b)))
+    return placed < 8 and math.perm(len(a), placed) <= MOST_ENUMERATED
+
+
+@lru_cache(maxsize=64)
+def _null_products(first: Ranks, second: Ranks) -> tuple[Floats, bool]:
+    tied, other = sorted((np.array(first), np.array(second)), key=lambda ranks: len(_off_the_floor(ranks)))
+    placed, exact = _off_the_floor(tied), _enumerable(tied, other)
+    places = np.array(list(permutations(range(len(other)), len(placed)))) if exact else _shuffles(len(other))
+    return other[places[:, : len(placed)]] @ placed, exact
+
+
+@lru_cache(maxsize=2)
+def _shuffles(rows: int) -> Ints:
+    return np.random.default_rng(0).permuted(np.tile(np.arange(rows), (SHUFFLES, 1)), axis=1)
+
+
+def _three_moment_p(a: Floats, b: Floats) -> float:
+    """A gamma curve with the permutation distribution's exact mean, variance and skew."""
+    rows = len(a)
+    a, b = a / np.linalg.norm(a), b / np.linalg.norm(b)
+    score = a @ b * math.sqrt(rows - 1)
+    skew = (a**3).sum() * (b**3).sum() * rows * math.sqrt(rows - 1) / (rows - 2)
+    if abs(skew) < 1e-4:
+        return float(ndtr(-score))
+    shape = 4 / skew**2
+    tail = gammaincc if skew > 0 else gammainc
+    return float(tail(shape, max(shape + 2 * score / skew, 0)))

@@ -1,0 +1,71 @@
+"""A statistic under its alternatives, and what the best of them is worth after the search."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import ndtri
+
+from leak.stats.criteria import SIGNS
+from leak.stats.inference import Inference
+from leak.stats.ranks import Floats
+from leak.stats.records import Expectation
+
+DRAWS = 4000
+
+
+def best_of(tries: Sequence[Inference], expectation: Expectation) -> tuple[int, float] | None:
+    """Which try is strongest, and the chance that one would be so strong with no effect anywhere."""
+    testable = [place for place, attempt in enumerate(tries) if attempt.spread is not None]
+    if not testable:
+        return None
+    ranked = sorted(
+        (round(np.log(max(tries[place].p_effect(sign), 1e-300)), 9), -sign * (tries[place].estimate or 0), place, sign)
+        for place in testable
+        for sign in SIGNS[expectation]
+    )
+    *_, best, sign = ranked[0]
+    signs = np.array([sign for *_, sign in ranked])
+    correlation = _error_correlation([tries[place] for *_, place, _ in ranked]) * np.outer(signs, signs)
+    return best, _chance_of_any(tries[best].p_effect(sign), correlation)
+
+
+def _error_correlation(tries: Sequence[Inference]) -> Floats:
+    """Tries err together as far as the same units move them the same way."""
+    columns: dict[tuple[str, str], int] = {}
+    places = [
+        [
+            columns.setdefault((factor.name, label), len(columns))
+            for factor in each.design.factors
+            for label in factor.labels
+        ]
+        for each in tries
+    ]
+    moves = np.zeros((len(tries), len(columns)))
+    for row, where, each in zip(moves, places, tries, strict=True):
+        row[where] = np.nan_to_num(np.concatenate(each.deviations))
+    norms = np.linalg.norm(moves, axis=1, keepdims=True)
+    moves /= np.where(norms > 1e-9, norms, np.inf)
+    correlation = moves @ moves.T
+    np.fill_diagonal(correlation, 1)
+    return correlation
+
+
+def _chance_of_any(p: float, correlation: Floats) -> float:
+    """The chance that any of some correlated normal scores passes the level that each passes with chance p.
+
+    Each draw forces one score past the level and counts how many pass with it. The mean of 1 / count is the share of
+    Bonferroni's bound that is needed, so the result lies between p and that bound, and is as precise for a tiny p.
+    """
+    tries = len(correlation)
+    if not 1e-290 < p < 1:
+        return min(1.0, tries * p)
+    rng = np.random.default_rng(0)
+    draws = np.arange(tries * -(-DRAWS // tries))
+    forced = draws % tries
+    spectrum, basis = np.linalg.eigh(correlation)
+    root = basis * np.sqrt(np.where(spectrum > 1e-9, spectrum, 0)) @ basis.T
+    scores = rng.standard_normal((len(draws), tries)) @ root
+    beyond = -ndtri(p * (draws + 0.5) / len(draws))
+    scores += (beyond - scores[draws, forced])[:, None] * correlation[forced]
+    passing = np.maximum((scores >= -ndtri(p)).sum(axis=1), 1)
+    return float(np.clip(tries * p * np.mean(1 / passing), p, 1))

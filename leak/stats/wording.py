@@ -1,0 +1,22 @@
+"""Numbers and lists as the notes write them."""
+
+from collections.abc import Sequence
+
+MOST_NAMED = 8
+
+
+def listed(names: Sequence[str]) -> str:
+    shown = [*names[:MOST_NAMED], f"{len(names) - MOST_NAMED} more"] if len(names) > MOST_NAMED else list(names)
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def p_value(p: float) -> str:
+    return "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}"
+
+
+def percent(share: float) -> str:
+    return "over 99%" if share > 0.995 else "under 1%" if share < 0.005 else f"{share:.0%}"
+
+
+def sentences(*parts: str | None) -> str:
+    return " ".join(filter(None, parts))
