@@ -1,0 +1,53 @@
+"""How much detail each figure may have, so that a large run is still a page that can be mailed."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from leak.results import Results
+
+# For the whole page. Small figures take what they need, and large ones share the rest equally.
+POINTS_DRAWN = 24_000
+POINTS_WITH_TOOLTIPS = 6_000
+CSV_ROWS = 8_000
+FOREST_ROWS = 3_000
+NAMES_LISTED = 8_000
+UNADJUSTED_PLOTS = 80
+
+
+class Budget(NamedTuple):
+    """The most that any one figure gets."""
+
+    points_drawn: int
+    points_with_tooltips: int
+    csv_rows: int
+    forest_rows: int
+    names_listed: int  # of rows left out for one reason
+    unadjusted_plots: bool  # whether a residualised scatter also gets its plain twin
+
+
+def share_out(results: Results) -> Budget:
+    decisions = [decision for case in results.claims for decision in (case, case.positive_control) if decision]
+    parts = [part for decision in decisions for part in decision.parts]
+    points = [len(part.points) for part in parts]
+    forests = [len(part.robustness.estimates) for part in parts if part.robustness]
+    forests += [len(part.per_source) for part in parts]
+    left_out = [len(group.rows) for case in results.claims for group in case.left_out]
+    return Budget(
+        points_drawn=max(_fair_share(points, POINTS_DRAWN), 40),
+        points_with_tooltips=_fair_share(points, POINTS_WITH_TOOLTIPS),
+        csv_rows=_fair_share(points, CSV_ROWS),
+        forest_rows=max(_fair_share(forests, FOREST_ROWS), 5),
+        names_listed=max(_fair_share(left_out, NAMES_LISTED), 5),
+        unadjusted_plots=sum(bool(part.given) for part in parts) <= UNADJUSTED_PLOTS,
+    )
+
+
+def _fair_share(sizes: Sequence[int], total: int) -> int:
+    """The largest cap under which the capped sizes add up to no more than `total`."""
+    remaining = total
+    for served, size in enumerate(sorted(sizes)):
+        share = remaining // (len(sizes) - served)
+        if size > share:
+            return share
+        remaining -= size
+    return total

@@ -1,0 +1,73 @@
+"""The layout of a forest plot: one labelled correlation a row, on an axis from −1 to 1."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from leak.reports import wording
+from leak.reports.labels import shorten, text_width
+from leak.reports.scales import WIDTH, Scale
+from leak.results import CaseResult
+from leak.stats.records import Decision, Estimate, Part
+
+FONT_SIZE = 10
+ROW_HEIGHT = 17
+TOP = 4
+VALUE_WIDTH = 40
+PLOT_WIDTH = 200  # at least; labels get the rest
+
+
+class Row(NamedTuple):
+    estimate: Estimate
+    text: str
+    x: int | None
+    y: int
+
+
+@dataclass(frozen=True)
+class Forest:
+    x: Scale
+    rows: list[Row]
+    bottom: int
+
+
+def lay_out(estimates: Sequence[Estimate], width: int = WIDTH) -> Forest:
+    room = width - VALUE_WIDTH - PLOT_WIDTH
+    texts = [shorten(estimate.label, room, FONT_SIZE) for estimate in estimates]
+    # The allowance is for a label set in bold.
+    x = Scale(-1, 1, round(1.06 * max(text_width(text, FONT_SIZE) for text in texts)) + 10, width - VALUE_WIDTH)
+    rows = [
+        Row(row, text, None if row.estimate is None else x(row.estimate), TOP + ROW_HEIGHT * index + ROW_HEIGHT // 2)
+        for index, (row, text) in enumerate(zip(estimates, texts, strict=True))
+    ]
+    return Forest(x, rows, TOP + ROW_HEIGHT * len(rows))
+
+
+def across(correlation: float) -> str:
+    """A position in a strip that stretches with the page."""
+    return f"{50 + 50 * min(max(correlation, -1), 1):.3g}%"
+
+
+def labelled(evidence: Decision | Part, label: str) -> Estimate:
+    return Estimate(label=label, estimate=evidence.estimate, interval=evidence.interval, n=evidence.n or 0)
+
+
+def every_part(cases: Sequence[CaseResult]) -> list[Estimate]:
+    return [
+        labelled(part, f"{case.id} {wording.part_name(part)}: {part.verdict}") for case in cases for part in case.parts
+    ]
+
+
+def extremes(estimates: Sequence[Estimate]) -> list[Estimate]:
+    """The lowest and the highest; nothing where none is defined."""
+    defined = [estimate for estimate in estimates if estimate.estimate is not None]
+    return [pick(defined, key=lambda estimate: estimate.estimate or 0) for pick in (min, max) if defined]
+
+
+def abridge(estimates: Sequence[Estimate], most: int, keep: Sequence[str] = ()) -> list[Estimate]:
+    """About `most` rows in their order: even steps from the lowest to the highest, and those named in `keep`."""
+    if len(estimates) <= most:
+        return list(estimates)
+    ranked = sorted((row.estimate, index) for index, row in enumerate(estimates) if row.estimate is not None)
+    chosen = {ranked[step * (len(ranked) - 1) // (most - 1)][1] for step in range(most) if ranked}
+    return [row for index, row in enumerate(estimates) if index in chosen or row.label in keep]

@@ -1,0 +1,70 @@
+"""The summary that ends a pytest run."""
+
+import textwrap
+
+from leak.reports import outline, wording
+from leak.results import CaseResult, Results
+from leak.stats.records import Decision, Part
+
+VERDICT_WIDTH = len("       inconclusive  ")
+HANGING_INDENT = 7
+NO_BREAK = "\N{NO-BREAK SPACE}"
+
+
+def summary_lines(results: Results, width: int) -> list[str]:
+    """Plain lines of at most `width` characters: each claim, its cases, and the tally last, where the eye lands."""
+    lines: list[str] = []
+    for statement, cases in outline.by_claim(results):
+        lines += _wrap(statement, width)
+        for case in cases:
+            lines += _case_lines(case, width)
+        lines.append("")
+    if results.partial:
+        lines += _wrap(f"PARTIAL RUN: {results.partial}", width)
+    if changed := sum(bool(wording.news(case)) for case in results.claims):
+        lines += _wrap(f"NEWS: {wording.counted(changed, 'verdict differs', 'verdicts differ')} from the record", width)
+    tally = f"{wording.scope(results)}: {wording.tally_in_words(results.claims)}"
+    return lines + _wrap(tally if results.claims else "No case was run.", width)
+
+
+def _case_lines(case: CaseResult, width: int) -> list[str]:
+    verdict = wording.VERDICTS[case.verdict]
+    news = wording.news(case)
+    tags = [case.registration, "secondary" if case.role == "secondary" else "", news and f"NEWS: {news}"]
+    heading = f"{wording.case_name(case)} ({', '.join(filter(None, tags))})"
+    lines = _wrap(heading, width, f"  {verdict.grade.upper():4} {verdict.name}".ljust(VERDICT_WIDTH))
+    for detail in _details(case):
+        lines += _wrap(detail, width, " " * HANGING_INDENT)
+    return lines
+
+
+def _details(case: CaseResult) -> list[str]:
+    if case.verdict in ("not_run", "undefined"):
+        return [case.note]
+    units = wording.independent_units(case)
+    one_row_a_unit = case.design and case.design.units == case.n
+    size = f"n = {units}" if one_row_a_unit else " in ".join(filter(None, [wording.rows_used(case), units]))
+    power = wording.power_level(case)
+    if power and (shortfall := wording.power_shortfall(case)):
+        power += f" ({shortfall})"
+    facts = [size, wording.p_value(case.p), wording.adjusted_p(case), power]
+    if len(case.parts) < 2:
+        return [_phrases(_effect(case), *facts)]
+    parts = [_phrases(_effect(part), f"{wording.part_name(part)}: {part.verdict}") for part in case.parts]
+    return [*parts, _phrases(*facts)]
+
+
+def _effect(evidence: Decision | Part) -> str:
+    return f"ρ {wording.signed(evidence.estimate)} {wording.bounds(evidence.interval)}".strip()
+
+
+def _phrases(*phrases: str) -> str:
+    """Joined so that a line breaks between two phrases, never inside one."""
+    return "  ".join(phrase.replace(" ", NO_BREAK) for phrase in phrases if phrase)
+
+
+def _wrap(text: str, width: int, lead: str = "") -> list[str]:
+    # Users' text must not carry escape codes or line breaks to the terminal.
+    plain = "".join(char if char.isprintable() or char == NO_BREAK else " " for char in text)
+    wrapped = textwrap.wrap(plain, max(width - len(lead), 1), break_on_hyphens=False)
+    return [(" " * len(lead) if row else lead) + line.replace(NO_BREAK, " ") for row, line in enumerate(wrapped)]

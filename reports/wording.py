@@ -1,0 +1,110 @@
+"""The words and number formats that the page and the terminal share."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from leak.results import CaseResult, Results
+from leak.stats.records import Decision, Interval, Part, Verdict
+
+MISSING = "–"
+
+
+class VerdictWording(NamedTuple):
+    name: str
+    grade: str  # pass or fail, where it is either
+    sign: str  # tells verdicts apart without colour
+    meaning: str
+
+
+VERDICTS: dict[Verdict, VerdictWording] = {
+    "supported": VerdictWording("supported", "pass", "✓", "The claim's criterion is met."),
+    "refuted": VerdictWording("refuted", "fail", "✕", "The data rule the claim out, not merely fail to show it."),
+    "inconclusive": VerdictWording("inconclusive", "", "?", "The data neither show the claim nor rule it out."),
+    "undefined": VerdictWording("undefined", "fail", "!", "The statistic does not exist for these rows."),
+    "not_run": VerdictWording("not run", "", "–", "It needs hardware or data that was absent."),
+}
+EXPECTATIONS = {"positive": "> 0", "negative": "< 0", "negligible": "≈ 0"}
+
+
+def signed(value: float | None) -> str:
+    return MISSING if value is None else f"{value:+z.2f}".replace("-", "−")
+
+
+def fine(value: float | None) -> str:
+    """For shares of variance, where the third place matters."""
+    return MISSING if value is None else f"{value:z.3f}".replace("-", "−")
+
+
+def bounds(interval: Interval | None) -> str:
+    return f"[{signed(interval[0])}, {signed(interval[1])}]" if interval else ""
+
+
+def percent(share: float | None) -> str:
+    if share is None:
+        return MISSING
+    return ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def p_value(p: float | None, name: str = "p") -> str:
+    if p is None:
+        return ""
+    # Three places near the usual thresholds, so that 0.054 never reads as 0.05.
+    return f"{name} < 0.001" if p < 0.001 else f"{name} = {p:.{3 if p < 0.1 else 2}f}"
+
+
+def adjusted_p(decision: Decision) -> str:
+    return "" if decision.p_adjusted == decision.p else p_value(decision.p_adjusted, "adj. p")
+
+
+def counted(count: int, singular: str, plural: str = "") -> str:
+    return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
+
+
+def rows_used(decision: Decision) -> str:
+    return "" if decision.n is None else f"n = {decision.n:,}"
+
+
+def independent_units(decision: Decision) -> str:
+    return f"{decision.design.units:,} {decision.design.unit}" if decision.design else ""
+
+
+def power_level(decision: Decision) -> str:
+    return "" if decision.power is None else f"power {percent(decision.power)}"
+
+
+def power_shortfall(decision: Decision) -> str:
+    """How many units would give 80% power, where this case has fewer."""
+    needed = decision.power_analysis and decision.power_analysis.units_needed
+    if not needed or not decision.design or needed <= decision.design.units:
+        return ""
+    return f"80% needs {needed:,}"
+
+
+def part_name(part: Part) -> str:
+    return f"{part.predictor} given {', '.join(part.given)}" if part.given else part.predictor
+
+
+def case_name(case: CaseResult) -> str:
+    return f"{case.study}/{case.entry}" if case.entry else case.study
+
+
+def news(case: CaseResult) -> str:
+    """What the verdict used to be, where it differs from the record. A case that did not run is not compared."""
+    if case.recorded is None or case.verdict in (case.recorded, "not_run"):
+        return ""
+    return f"was {VERDICTS[case.recorded].name}"
+
+
+def tally(cases: Sequence[CaseResult]) -> dict[Verdict, int]:
+    counts = Counter(case.verdict for case in cases)
+    return {verdict: counts[verdict] for verdict in VERDICTS if counts[verdict]}
+
+
+def tally_in_words(cases: Sequence[CaseResult]) -> str:
+    return ", ".join(f"{count} {VERDICTS[verdict].name}" for verdict, count in tally(cases).items())
+
+
+def scope(results: Results) -> str:
+    studies = {case.study for case in results.claims}
+    return f"{counted(len(results.claims), 'case')} in {counted(len(studies), 'study', 'studies')}"
