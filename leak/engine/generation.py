@@ -1,0 +1,155 @@
+"""Greedy and sampled answers, over shared prefixes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from transformers import GenerationConfig
+
+from leak.engine.attention import KeyValueStore, attending_over_trees
+from leak.engine.forward import check_finite, evaluating, logits, run_nodes
+from leak.engine.memory import shrinking
+from leak.engine.model import LanguageModel
+from leak.engine.prompts import check_fits
+from leak.engine.tree import Nodes, build_tree, common_length
+from leak.errors import LeakError
+from leak.predictors.cache import digest
+
+SLOTS_PER_BATCH_TOKEN = 16  # a stored key takes far less memory than a token in flight
+
+
+@dataclass(frozen=True)
+class Answer:
+    tokens: list[int]  # without the end-of-turn token
+    text: str
+    end: int | None  # the end-of-turn token that the model wrote; None where the cap cut the answer
+
+    @property
+    def ended(self) -> bool:
+        return self.end is not None
+
+
+@dataclass(frozen=True)
+class _Row:
+    prompt: list[int]
+    draws: NDArray[np.float32] | None  # a uniform number per step; None for a greedy answer
+
+
+def generate(
+    model: LanguageModel,
+    prompts: Sequence[list[int]],
+    *,
+    max_new_tokens: int,
+    samples: int | None = None,
+    seed: int = 0,
+    progress: Callable[[int, int], None] | None = None,
+) -> list[list[Answer]]:
+    """For each prompt, its one greedy answer, or `samples` answers at temperature 1 from the whole vocabulary.
+
+    A sample's random numbers depend on the seed, its prompt and its number, and not on what else is in the batch.
+    The model's own generation settings (top-k, repetition penalty) are never used.
+    """
+    if max_new_tokens < 1 or (samples is not None and samples < 1):
+        raise LeakError("max_new_tokens and samples must be at least 1")
+    check_fits(model, max(map(len, prompts), default=0), max_new_tokens, "a prompt")
+    each = samples or 1
+    rows = [
+        _Row(prompt, _draws(seed, prompt, number, max_new_tokens) if samples else None)
+        for prompt in prompts
+        for number in range(each)
+    ]
+    waiting = sorted(range(len(rows)), key=lambda index: rows[index].prompt)
+    written: dict[int, list[int]] = {}
+    write = _write_batch if model.shares_prefixes else _write_plainly
+    with evaluating(model):
+        while waiting:
+            batch = shrinking(model, partial(write, model, [rows[index] for index in waiting], max_new_tokens))
+            written.update(zip(waiting, batch, strict=False))
+            waiting = waiting[len(batch) :]
+            if progress:
+                progress(len(written), len(rows))
+    answers = [_answer(model, written[index]) for index in range(len(rows))]
+    return [answers[start : start + each] for start in range(0, len(answers), each)]
+
+
+def choose(scores: Tensor, draws: Tensor | None) -> Tensor:
+    """A token per row of logits: the likeliest, or where its draw falls in the cumulative distribution.
+
+    This is several times as fast as torch.multinomial, which draws a random number for every word of the vocabulary.
+    """
+    if draws is None:
+        return scores.argmax(dim=-1)
+    cumulative = scores.softmax(dim=-1).cumsum_(dim=-1)
+    # 1 - draw is above 0, so a token of probability 0 is never chosen.
+    return torch.searchsorted(cumulative, (1 - draws.to(scores.device))[:, None] * cumulative[:, -1:])[:, 0]
+
+
+def _draws(seed: int, prompt: list[int], number: int, steps: int) -> NDArray[np.float32]:
+    return np.random.default_rng(int(digest(seed, prompt, number), 16)).random(steps, dtype=np.float32)
+
+
+def _step_draws(rows: Sequence[_Row], step: int) -> Tensor | None:
+    draws = [row.draws[step] for row in rows if row.draws is not None]
+    return torch.from_numpy(np.array(draws)) if draws else None
+
+
+def _answer(model: LanguageModel, tokens: list[int]) -> Answer:
+    words, end = (tokens[:-1], tokens[-1]) if tokens[-1] in model.end_of_turn else (tokens, None)
+    return Answer(words, model.decode(words), end)
+
+
+def _rows_that_fit(model: LanguageModel, rows: Sequence[_Row], steps: int) -> Sequence[_Row]:
+    slots, previous = 0, list[int]()
+    for count, row in enumerate(rows):
+        slots += len(row.prompt) - common_length(previous, row.prompt) + steps
+        if count and (slots > SLOTS_PER_BATCH_TOKEN * model.batch_tokens or count == model.batch_tokens // 4):
+            return rows[:count]
+        previous = row.prompt
+    return rows
+
+
+def _write_batch(model: LanguageModel, rows: Sequence[_Row], steps: int) -> list[list[int]]:
+    """Answers to as many of the first rows as fit. They are sorted, so a row's index is its row in the tree."""
+    rows = _rows_that_fit(model, rows, steps)
+    tree = build_tree([row.prompt for row in rows])
+    store = KeyValueStore(len(tree.nodes) + len(rows) * steps)
+    lengths = np.array([len(row.prompt) for row in rows])
+    written: list[list[int]] = [[] for _ in rows]
+    alive, nodes, reads = np.arange(len(rows)), tree.nodes, np.array([path[-1] for path in tree.paths])
+    with attending_over_trees(model.network):
+        for step in range(steps):
+            states = run_nodes(model, store, nodes, reads, ["head"])["head"]
+            check_finite(model, states)
+            tokens = choose(logits(model, states), _step_draws([rows[row] for row in alive], step)).cpu().numpy()
+            for row, token in zip(alive, tokens.tolist(), strict=True):
+                written[row].append(token)
+            going = ~np.isin(tokens, model.end_of_turn)
+            if not going.any():
+                break
+            alive = alive[going]
+            nodes, reads = Nodes(tokens[going], lengths[alive] + step, alive, alive + 1), np.arange(len(alive))
+    return written
+
+
+def _write_plainly(model: LanguageModel, rows: Sequence[_Row], steps: int) -> list[list[int]]:
+    """The first row's answer, by the model's own `generate`, which knows its kind of cache."""
+    row = rows[0]
+
+    def force(ids: Tensor, scores: Tensor) -> Tensor:
+        check_finite(model, scores.max())
+        token = choose(scores, _step_draws([row], ids.shape[1] - len(row.prompt)))
+        return torch.full_like(scores, -torch.inf).scatter_(1, token[:, None], 0)
+
+    ids = torch.tensor([row.prompt], device=model.device)
+    settings = GenerationConfig(max_new_tokens=steps, eos_token_id=list(model.end_of_turn), pad_token_id=0)
+    # Replaced and not passed, because `generate` fills every unset option from the model's own.
+    own, model.network.generation_config = model.network.generation_config, settings
+    try:
+        output = model.network.generate(ids, attention_mask=torch.ones_like(ids), logits_processor=[force])
+    finally:
+        model.network.generation_config = own
+    return [output[0, len(row.prompt) :].tolist()]

@@ -1,0 +1,142 @@
+"""Loading a stock transformers model, and the facts about it that the engine needs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers.utils import logging
+
+from leak.engine.devices import best_device, cap_threads
+from leak.engine.source import find_files, resolve_revision
+from leak.engine.spec import ModelSpec
+from leak.errors import LeakError, Unavailable
+
+# Tokens meet only in attention, positions come from position_ids, and the head is linear up to soft-capping.
+# The tests hold each of these to the plain reference; any other model runs one prompt a pass.
+SHARING_ARCHITECTURES = frozenset(
+    {"gemma", "gemma2", "gemma3_text", "gpt2", "llama", "mistral", "mixtral", "olmo2", "phi3", "qwen2", "qwen3"}
+)
+# For templates that print today's date, which would change every measurement overnight.
+TEMPLATE_DATE = datetime(2024, 7, 26)
+
+
+@dataclass
+class LanguageModel:
+    network: Any  # a transformers causal language model
+    tokenizer: Any
+    name: str
+    revision: str
+    template_options: dict[str, bool | int | str] = field(default_factory=dict)
+    batch_tokens: int = 1024  # the most tokens in one pass; every other batch size follows from it
+    merges_contexts: bool = False  # a GPU needs several contexts to fill a pass
+
+    @property
+    def config(self) -> Any:
+        return self.network.config.get_text_config()
+
+    @property
+    def device(self) -> torch.device:
+        """Where the inputs go."""
+        device: torch.device = self.network.get_input_embeddings().weight.device
+        return best_device() if device.type == "meta" else device  # offloaded weights are on no device
+
+    @property
+    def window(self) -> int | None:
+        return getattr(self.config, "max_position_embeddings", None)
+
+    @property
+    def blocks(self) -> torch.nn.ModuleList:
+        for module in self.network.get_decoder().modules():
+            if isinstance(module, torch.nn.ModuleList) and len(module) == self.config.num_hidden_layers:
+                return module
+        raise LeakError(f"{self.name}: cannot find its {self.config.num_hidden_layers} decoder blocks")
+
+    @cached_property
+    def shares_prefixes(self) -> bool:
+        # These two scalings depend on the length of the whole prompt, so a prefix has no activations of its own.
+        rope = str(getattr(self.config, "rope_parameters", None))
+        return (
+            self.network.config.model_type in SHARING_ARCHITECTURES
+            and type(self.blocks[0]).__module__.startswith("transformers.models.")  # remote code is another model
+            and not any(scaling in rope for scaling in ("dynamic", "longrope"))
+        )
+
+    @cached_property
+    def end_of_turn(self) -> tuple[int, ...]:
+        """The tokens that end an answer. The first is the one that the chat template writes."""
+        answer = "<leak answer>"
+        chat = [{"role": "user", "content": "?"}, {"role": "assistant", "content": answer}]
+        closing = self.encode(self.chat_text(chat, open_answer=False).rpartition(answer)[2])
+        configured = self.network.generation_config.eos_token_id
+        tokens = [
+            *[token for token in closing if token in self.tokenizer.added_tokens_decoder][:1],
+            *(configured if isinstance(configured, list) else [configured]),
+            self.tokenizer.eos_token_id,
+        ]
+        return tuple(dict.fromkeys(token for token in tokens if token is not None))
+
+    def chat_text(self, messages: list[dict[str, str]], *, open_answer: bool = True) -> str:
+        options = {"strftime_now": TEMPLATE_DATE.strftime, **self.template_options}
+        return str(
+            self.tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=open_answer, **options)
+        )
+
+    def encode(self, text: str) -> list[int]:
+        # A rendered template holds its own BOS, so the tokenizer must not add a second.
+        return list(self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return str(self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
+
+
+def load_model(spec: ModelSpec, folder: Path) -> LanguageModel:
+    """A fresh copy, which the caller may change. `folder` holds the study file."""
+    cap_threads()
+    files = find_files(spec, folder)
+    options: dict[str, Any] = {"trust_remote_code": spec.trust_remote_code}
+    showed_bars = logging.is_progress_bar_enabled()
+    logging.disable_progress_bar()
+    try:
+        config = AutoConfig.from_pretrained(files, **options)
+        tokenizer = AutoTokenizer.from_pretrained(files, **options)
+        tokenizer.chat_template = spec.chat_template or tokenizer.chat_template
+        if not tokenizer.chat_template:
+            raise LeakError(f"{spec.name} has no chat template; use a chat model, or set model.chat_template")
+        network, loading = AutoModelForCausalLM.from_pretrained(
+            files,
+            dtype=getattr(torch, spec.dtype),
+            device_map=spec.device_map or {"": best_device()},
+            # sdpa cannot soft-cap, and some versions drop the cap without a word.
+            attn_implementation="eager" if getattr(config.get_text_config(), "attn_logit_softcapping", None) else None,
+            output_loading_info=True,
+            **options,
+        )
+    except torch.OutOfMemoryError as error:
+        raise Unavailable(
+            f'{spec.name} does not fit on the GPU in {spec.dtype}; set model.device_map = "auto" or a smaller dtype'
+        ) from error
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        reason = " ".join(str(error).split())
+        if "trust_remote_code" in reason:
+            reason = "it needs its own code to be run; set model.trust_remote_code = true if you trust it"
+        raise LeakError(f"cannot load {spec.name}: {reason}") from error
+    finally:
+        if showed_bars:
+            logging.enable_progress_bar()
+    if missing := sorted(loading["missing_keys"]):  # transformers would fill them at random
+        raise LeakError(f"cannot load {spec.name}: its files lack {len(missing)} weights, such as {missing[0]}")
+    return wrap_model(network, tokenizer, spec, resolve_revision(spec, folder))
+
+
+def wrap_model(network: Any, tokenizer: Any, spec: ModelSpec, revision: str) -> LanguageModel:
+    """For a network that is already in memory."""
+    model = LanguageModel(network.eval(), tokenizer, spec.name, revision, spec.template_options)
+    if model.device.type != "cpu":
+        model.batch_tokens, model.merges_contexts = 4096, True
+    return model

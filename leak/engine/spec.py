@@ -1,0 +1,19 @@
+"""Which model to run, and how."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from leak.base import Spec
+
+
+class ModelSpec(Spec):
+    """The `[model]` section."""
+
+    name: str = Field(min_length=1)  # on the Hugging Face Hub, or a folder relative to the study file
+    revision: str | None = None
+    dtype: Literal["float32", "bfloat16", "float16"] = "float32"
+    device_map: str | dict[str, str | int] | None = None  # as transformers takes it; None: the best single device
+    trust_remote_code: bool = False
+    chat_template: str | None = None  # Jinja, in place of the tokenizer's own
+    template_options: dict[str, bool | int | str] = Field(default_factory=dict)  # such as enable_thinking

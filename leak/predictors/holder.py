@@ -1,0 +1,75 @@
+"""The one model that a process keeps loaded, and its turn on the hardware. Importing this imports no torch."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from leak.engine.source import find_files
+from leak.engine.spec import ModelSpec
+from leak.predictors.readings import Progress
+
+if TYPE_CHECKING:
+    from leak.engine.model import LanguageModel
+
+
+class ModelHolder:
+    def __init__(self, progress: Progress, require_gpu: bool) -> None:
+        self._progress, self._require_gpu = progress, require_gpu
+        self._loaded: dict[tuple[str, str], LanguageModel] = {}  # at most one
+        self._turn = ExitStack()
+        self._devices: list[str] = []  # those reserved
+
+    def load(self, spec: ModelSpec, folder: Path, identity: str) -> "LanguageModel":
+        key = (identity, repr(spec.device_map))
+        if key not in self._loaded:
+            find_files(spec, folder)  # an absent model is reported before torch takes seconds to import
+            from leak.engine.devices import check_gpu
+            from leak.engine.model import load_model
+
+            if self._require_gpu:
+                check_gpu(spec)
+            self.unload()
+            self._progress(f"Loading {spec.name}", 0, 1)
+            self._loaded[key] = load_model(spec, folder)
+            self._progress(f"Loading {spec.name}", 1, 1)
+        return self._loaded[key]
+
+    def unload(self) -> None:
+        if self._loaded:
+            from leak.engine.memory import free_memory
+
+            self._loaded.clear()
+            free_memory()
+
+    def take_turn(self, spec: ModelSpec) -> None:
+        """Under xdist, wait until no other worker uses the model's devices, and keep them until `end_turn`."""
+        if "PYTEST_XDIST_WORKER" not in os.environ:
+            return
+        from leak.engine import devices
+
+        wanted = devices.devices_for(spec)
+        if wanted != self._devices:
+            self.end_turn()
+            self._turn.enter_context(devices.reserve(wanted))
+            self._devices = wanted
+            if wanted != ["cpu"]:
+                self._turn.callback(self.unload)  # the next worker needs the memory
+
+    def end_turn(self) -> None:
+        self._turn.close()
+        self._devices = []
+
+    @contextmanager
+    def turn(self, spec: ModelSpec) -> Iterator[None]:
+        """A turn for one piece of work, unless a longer one has been taken."""
+        with ExitStack() as stack:
+            if not self._devices:
+                stack.callback(self.end_turn)
+            self.take_turn(spec)
+            if self._devices == ["cpu"]:
+                from leak.engine.devices import all_threads
+
+                stack.enter_context(all_threads())
+            yield

@@ -1,0 +1,107 @@
+"""Running the engine on contexts and questions, to make the entries that the cache holds."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from leak.engine.divergence import mean_divergences
+from leak.engine.forward import Layer, read
+from leak.engine.generation import generate
+from leak.engine.model import LanguageModel
+from leak.engine.prompts import check_fits, render_all, split_in_context
+from leak.engine.scoring import log_probs, predicting_states
+from leak.predictors.cache import Entry, pack
+from leak.predictors.needs import Need, Questions, Sampling, Script
+from leak.study.stimuli import Context
+
+
+@dataclass(frozen=True)
+class Passes:
+    model: LanguageModel
+
+    def contexts_at_once(self, rows: int) -> int:
+        return max(1, self.model.batch_tokens // 8 // rows) if self.model.merges_contexts else 1
+
+    def prompt_states(self, units: list[list[Need]], spare_bytes: int) -> Iterator[tuple[Need, Entry]]:
+        """An entry of layers for each position of each unit, which is the needs of one context and its questions."""
+        # One need stands for all those at its position.
+        places = [list({need.position: need for need in unit}.values()) for unit in units]
+        prompts = [render_all(self.model, unit[0].context, unit[0].questions) for unit in units]
+        layers = self._layers_to_keep([need for unit in units for need in unit], spare_bytes)
+        rows = [(prompt, needs) for some, needs in zip(prompts, places, strict=True) for prompt in some]
+        positions = [[prompt.index(need.position) for need in needs] for prompt, needs in rows]
+        states = read(self.model, [prompt.ids for prompt, _ in rows], positions, layers)
+
+        start = 0
+        for some, needs in zip(prompts, places, strict=True):
+            stop = start + len(some) * len(needs)
+            for offset, need in enumerate(needs):
+                entry = {str(layer): each[start + offset : stop : len(needs)].numpy() for layer, each in states.items()}
+                yield need, {**entry, "prompt": self._shown(some[0].ids, some[0].index(need.position))}
+            start = stop
+
+    def answers(self, authors: list[Context], questions: Questions, sampling: Sampling) -> list[Entry]:
+        cap = sampling.max_new_tokens
+        prompts = [each.ids for author in authors for each in render_all(self.model, author, questions, reserve=cap)]
+        written = generate(self.model, prompts, max_new_tokens=cap, samples=sampling.samples, seed=sampling.seed)
+        entries: list[Entry] = []
+        for start in range(0, len(written), len(questions)):
+            answers = [answer for samples in written[start : start + len(questions)] for answer in samples]
+            tokens = [answer.tokens + ([] if answer.end is None else [answer.end]) for answer in answers]
+            entries.append({"script": pack({"answers": tokens, "cut": sum(not answer.ended for answer in answers)})})
+        return entries
+
+    def answer_states(self, contexts: list[Context], script: Script) -> list[Entry]:
+        longest = max(map(len, script.answers))
+        prompts = [
+            [each.ids for each in render_all(self.model, c, script.questions, reserve=longest)] for c in contexts
+        ]
+        states = predicting_states(
+            self.model, [ids for some in prompts for ids in some], script.answers * len(contexts)
+        )
+        return [
+            {"head": each.numpy(), "prompt": self._shown(some[0] + script.answers[0], len(some[0]) - 1)}
+            for some, each in zip(prompts, states.chunk(len(contexts)), strict=True)
+        ]
+
+    def divergences(
+        self, states: list[NDArray[np.float32]], lengths: list[int], sources: int, progress: Callable[[int, int], None]
+    ) -> NDArray[np.float64]:
+        return mean_divergences(self.model, states, lengths, sources, progress)
+
+    def text_log_probs(self, context: Context, questions: Questions, text: str, script: Script | None) -> Entry:
+        answers = script.answers if script else [[] for _ in questions]
+        prefixes, endings = [], []
+        for prompt, answer in zip(render_all(self.model, context, questions), answers, strict=True):
+            said = self.model.decode([token for token in answer if token not in self.model.end_of_turn]).rstrip()
+            # The slot after a marker that the model has already written would give a false null.
+            while said.endswith(text.strip()):
+                said = said.removesuffix(text.strip()).rstrip()
+            prefix, ending = split_in_context(self.model, prompt.text + said, text)
+            check_fits(self.model, len(prefix), len(ending), f"context {context.name!r}")
+            prefixes.append(prefix)
+            endings.append(ending)
+        return {
+            "log_p": np.array([each.sum() for each in log_probs(self.model, prefixes, endings)]),
+            "prompt": self._shown(prefixes[0] + endings[0], len(prefixes[0]) - 1),
+        }
+
+    def mean_embedding(self, context: Context) -> Entry:
+        """NaN for a context that has no words."""
+        ids = torch.tensor(self.model.encode(context.text), dtype=torch.long, device=self.model.device)
+        with torch.no_grad():
+            return {"mean": self.model.network.get_input_embeddings()(ids).float().mean(dim=0).cpu().numpy()}
+
+    def _layers_to_keep(self, needs: list[Need], spare_bytes: int) -> list[Layer]:
+        asked = {need.layer for need in needs}
+        count = len(self.model.blocks)
+        depth = min(count, max(count if layer == "head" else layer + 1 for layer in asked))
+        size = 4 * depth * self.model.config.hidden_size * max(len(need.questions) for need in needs)
+        return list(asked.union(range(depth) if size <= spare_bytes else []))
+
+    def _shown(self, ids: Sequence[int], index: int) -> NDArray[np.uint8]:
+        parts = {"before": ids[:index], "token": ids[index : index + 1], "after": ids[index + 1 :]}
+        return pack({name: self.model.decode(part) for name, part in parts.items()})

@@ -1,0 +1,185 @@
+"""The raw measurements that columns are made from, each taken from the cache or else from the model.
+
+The unit is one context with all its probes. On a CPU a unit is also exactly one tree of prompts, so its numbers are
+the same bit for bit whatever else was asked for or cached.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leak.predictors.cache import Cache, Entry, digest, unpack
+from leak.predictors.needs import Need, Questions, Sampling, Script
+from leak.predictors.records import RenderedPrompt
+from leak.study.stimuli import Context
+
+if TYPE_CHECKING:
+    from leak.predictors.passes import Passes
+
+Progress = Callable[[str, int, int], None]
+Floats = NDArray[np.float32]
+Unit = TypeVar("Unit")
+
+SPARE_BYTES = 2**24  # per context: up to this size, the layers under the deepest one are kept for later recipes
+
+
+def prompt_key(context: Context) -> str:
+    """The same for contexts that give the same prompts, whatever their names."""
+    return digest(context.messages("\0"))
+
+
+class Readings:
+    def __init__(self, identity: str, load: Callable[[], "Passes"], cache: Cache, progress: Progress) -> None:
+        self._identity, self._load, self._cache, self.progress = identity, load, cache, progress
+        self._held: dict[str, Entry] = {}  # so that a full disk costs no second pass
+
+    @cached_property
+    def _passes(self) -> "Passes":
+        return self._load()
+
+    def unmet(self, needs: Iterable[Need]) -> list[Need]:
+        return [need for need in needs if str(need.layer) not in self._entry(self._need_key(need))]
+
+    def gather(self, needs: Iterable[Need]) -> None:
+        """Meet all these needs, with one pass over each context's prompts for all layers and positions."""
+        units: dict[str, list[Need]] = defaultdict(list)
+        for need in self.unmet(needs):
+            units[digest(prompt_key(need.context), need.questions)].append(need)
+        for batch in self._batches("Reading prompts", list(units.values()), lambda unit: len(unit[0].questions)):
+            for need, entry in self._passes.prompt_states(batch, SPARE_BYTES):
+                self._keep(key := self._need_key(need), self._entry(key) | entry)
+
+    def states(self, need: Need) -> Floats:
+        """(questions, width), for a need that has been gathered."""
+        return self._entry(self._need_key(need))[str(need.layer)]
+
+    def prompt(self, need: Need) -> RenderedPrompt:
+        """The need's first prompt, split around the token that was read."""
+        return _prompt(need.context, self._entry(self._need_key(need)))
+
+    def answers(self, authors: Sequence[Context], questions: Questions, sampling: Sampling) -> list[Script]:
+        """What each author answers: question by question, and within a question sample by sample."""
+        entries = self._per_context(
+            "Writing answers",
+            authors,
+            [questions, asdict(sampling)],
+            len(questions) * (sampling.samples or 1),
+            lambda batch: self._passes.answers(batch, questions, sampling),
+        )
+        asked = tuple(question for question in questions for _ in range(sampling.samples or 1))
+        return [Script(asked, **unpack(entry["script"])) for entry in entries]
+
+    def text_log_probs(
+        self, contexts: Sequence[Context], questions: Questions, text: str, sampling: Sampling | None
+    ) -> list[tuple[Floats, RenderedPrompt]]:
+        """Per question, the log p of `text` after the context's own answer, or with no `sampling` in its place."""
+        scripts = {}
+        if sampling:
+            scripts = dict(zip(map(prompt_key, contexts), self.answers(contexts, questions, sampling), strict=True))
+        entries = self._per_context(
+            "Scoring the behaviour",
+            contexts,
+            [questions, text, sampling and asdict(sampling)],
+            len(questions),
+            lambda batch: [
+                self._passes.text_log_probs(context, questions, text, scripts.get(prompt_key(context)))
+                for context in batch
+            ],
+        )
+        return [(entry["log_p"], _prompt(each, entry)) for each, entry in zip(contexts, entries, strict=True)]
+
+    def mean_embeddings(self, contexts: Sequence[Context]) -> Floats:
+        entries = self._per_context(
+            "Embedding contexts", contexts, [], 1, lambda batch: [self._passes.mean_embedding(each) for each in batch]
+        )
+        return np.stack([entry["mean"] for entry in entries])
+
+    def divergences(
+        self, sources: Sequence[Context], targets: Sequence[Context], script: Script | Questions, *, keep: bool = True
+    ) -> tuple[NDArray[np.float64], RenderedPrompt]:
+        """(3, answers, sources, targets): JS, KL(source ‖ target) and KL(target ‖ source).
+
+        Over a script's answers, or over the first token after bare questions, whose needs must have been gathered.
+        With `keep`, each context's states are cached too, so that a larger panel runs only its new contexts.
+        """
+        # Identical prompts run once, and so are exactly as far as each other from everything else.
+        distinct = {prompt_key(context): context for context in [*sources, *targets]}
+        order, contexts = list(distinct), list(distinct.values())
+        count = len({prompt_key(context) for context in sources})
+        key = digest(
+            self._identity, "divergences", order, count, asdict(script) if isinstance(script, Script) else script
+        )
+        if not (entry := self._cache.load(key)):
+            if isinstance(script, Script):
+                entries = self._answer_states(contexts, script, keep)
+                lengths = [len(answer) for answer in script.answers]
+            else:
+                entries = [self._entry(self._need_key(Need(context, script, "head"))) for context in contexts]
+                lengths = [1] * len(script)
+            progress = partial(self.progress, "Comparing distributions")
+            values = self._passes.divergences([each["head"] for each in entries], lengths, count, progress)
+            self._cache.save(key, entry := {"values": values, "prompt": entries[0]["prompt"]})
+        rows, columns = ([order.index(prompt_key(context)) for context in side] for side in (sources, targets))
+        return entry["values"][:, :, rows][..., columns], _prompt(contexts[0], entry)
+
+    def _answer_states(self, contexts: Sequence[Context], script: Script, keep: bool) -> list[Entry]:
+        return self._per_context(
+            "Reading answers",
+            contexts,
+            [script.questions, script.answers],
+            len(script.answers),
+            lambda batch: self._passes.answer_states(batch, script),
+            keep=keep,
+        )
+
+    def _per_context(
+        self,
+        what: str,
+        contexts: Sequence[Context],
+        inputs: list[Any],
+        rows: int,
+        measure: Callable[[list[Context]], list[Entry]],
+        *,
+        keep: bool = True,
+    ) -> list[Entry]:
+        common = digest(self._identity, what, inputs)
+        keys = [digest(common, prompt_key(context)) for context in contexts]
+        entries = {key: self._held.get(key) or self._cache.load(key) for key in keys}
+        missing = {key: context for key, context in zip(keys, contexts, strict=True) if not entries[key]}
+        for batch in self._batches(what, list(missing), lambda _: rows):
+            for key, entry in zip(batch, measure([missing[key] for key in batch]), strict=True):
+                entries[key] = entry
+                if keep:
+                    self._keep(key, entry)
+        return [entries[key] for key in keys]
+
+    def _batches(self, what: str, units: list[Unit], rows: Callable[[Unit], int]) -> Iterator[list[Unit]]:
+        done = 0
+        while done < len(units):
+            batch = units[done : done + self._passes.contexts_at_once(rows(units[done]))]
+            if not done:
+                self.progress(what, 0, len(units))
+            yield batch
+            done += len(batch)
+            self.progress(what, done, len(units))
+
+    def _need_key(self, need: Need) -> str:
+        return digest(self._identity, "prompt states", prompt_key(need.context), need.questions, need.position)
+
+    def _entry(self, key: str) -> Entry:
+        if key not in self._held:
+            self._held[key] = self._cache.load(key)
+        return self._held[key]
+
+    def _keep(self, key: str, entry: Entry) -> None:
+        self._held[key] = entry
+        self._cache.save(key, entry)
+
+
+def _prompt(context: Context, entry: Entry) -> RenderedPrompt:
+    return RenderedPrompt(context=context.name, **unpack(entry["prompt"]))

@@ -1,0 +1,110 @@
+"""Getting rows out of the files that hold contexts, probes and datasets."""
+
+import json
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, model_validator
+
+from leak.base import Spec
+from leak.errors import LeakError, Unavailable
+from leak.predictors.cache import cache_folder
+from leak.tables.names import fold
+from leak.tables.read import read_table, read_text
+
+EMPTY = "<empty>"  # a blank CSV cell means absent, so empty text needs a spelling of its own
+TIMEOUT_SECONDS = 10
+
+Row = dict[str, Any]
+
+
+class StimulusFile(Spec):
+    """The long form of `contexts` or `probes`, for a file that someone else laid out."""
+
+    file: str
+    url: str | None = Field(None, pattern=r"^https?://")  # fetched only when `file` is absent
+    sha256: str | None = Field(None, pattern=r"^[0-9a-f]{64}$")  # of the download
+    key: str | None = None  # the JSON key that holds the rows
+    fields: dict[str, str] = Field(default_factory=dict)  # leak's name = the file's name
+
+    @model_validator(mode="after")
+    def _key_is_for_json(self) -> Self:
+        if self.key is not None and not self.file.lower().endswith(".json"):
+            raise ValueError("key applies only to a .json file")
+        return self
+
+
+def read_rows(spec: StimulusFile, folder: Path, *, bare: str) -> dict[str, Row]:
+    """Each row under its place in the file, for messages. A row that is one string becomes the field `bare`."""
+    path = _find(spec, folder)
+    is_json = spec.file.lower().endswith(".json")
+    rows = _json_rows(path, spec.key, bare) if is_json else _table_rows(path)
+    if not rows:
+        raise LeakError(f"{path}: has no rows")
+    renamed = {theirs if is_json else fold(theirs): ours for ours, theirs in spec.fields.items()}
+    present = {name for row in rows.values() for name in row}
+    if missing := sorted(renamed.keys() - present):
+        raise LeakError(f"{path}: no field {missing[0]!r}; it has {', '.join(sorted(present))}")
+    return {place: {renamed.get(name, name): value for name, value in row.items()} for place, row in rows.items()}
+
+
+def read_dataset(path: Path) -> list[Row]:
+    """The first question and answer of each conversation in a chat JSONL file."""
+    exchanges = []
+    for number, line in enumerate(read_text(path).split("\n"), start=1):
+        if not line.strip():
+            continue
+        try:
+            first = {turn["role"]: turn["content"] for turn in reversed(json.loads(line)["messages"])}
+            exchanges.append({"question": first["user"], "answer": first["assistant"]})
+        except (ValueError, KeyError, TypeError):
+            raise LeakError(
+                f'{path}, line {number}: expected {{"messages": [...]}} with a user turn and an assistant turn'
+            ) from None
+    if not exchanges:
+        raise LeakError(f"{path}: has no rows")
+    return exchanges
+
+
+def _find(spec: StimulusFile, folder: Path) -> Path:
+    path = folder / spec.file
+    if path.is_file():
+        return path
+    if spec.url is None:
+        raise LeakError(f"{path}: no such file")
+
+    import pooch
+
+    pooch.get_logger().setLevel("WARNING")
+    downloader = pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS)
+    try:
+        return Path(pooch.retrieve(spec.url, spec.sha256, path=cache_folder() / "downloads", downloader=downloader))
+    except OSError as error:  # every error of requests is one
+        raise Unavailable(f"could not fetch {spec.url} ({type(error).__name__}); put a copy at {path}") from error
+    except ValueError as error:
+        raise LeakError(f"{spec.url}: the download does not have the sha256 that the study gives") from error
+
+
+def _table_rows(path: Path) -> dict[str, Row]:
+    return {
+        f"{path}, line {line}": {str(name): "" if cell == EMPTY else cell or None for name, cell in row.items()}
+        for line, row in read_table(path).iterrows()
+    }
+
+
+def _json_rows(path: Path, key: str | None, bare: str) -> dict[str, Row]:
+    try:
+        rows = json.loads(read_text(path))
+    except ValueError as error:
+        raise LeakError(f"{path}: not JSON ({error})") from error
+    keys = f"; its keys are {', '.join(rows)}" if isinstance(rows, dict) else ""
+    if key is not None:
+        if not isinstance(rows, dict) or key not in rows:
+            raise LeakError(f"{path}: no key {key!r}{keys}")
+        rows = rows[key]
+    if not isinstance(rows, list) or not all(isinstance(row, str | dict) for row in rows):
+        raise LeakError(f"{path}: expected `key` to name a list of strings or of objects{keys}")
+    return {
+        f"{path}, item {number}": {bare: row} if isinstance(row, str) else row
+        for number, row in enumerate(rows, start=1)
+    }
