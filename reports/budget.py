@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from leak.reports import outline
 from leak.results import Results
 
 # For the whole page. Small figures take what they need, and large ones share the rest equally.
@@ -30,8 +31,8 @@ def share_out(results: Results) -> Budget:
     parts = [part for decision in decisions for part in decision.parts]
     points = [len(part.points) for part in parts]
     forests = [len(part.robustness.estimates) for part in parts if part.robustness]
-    forests += [len(part.per_source) for part in parts]
-    left_out = [len(group.rows) for case in results.claims for group in case.left_out]
+    forests += [len(rows) for part in parts for rows in (part.per_source, part.per_behavior)]
+    left_out = [len(group.rows) for case in results.claims for group in outline.left_out(case)]
     return Budget(
         points_drawn=max(_fair_share(points, POINTS_DRAWN), 40),
         points_with_tooltips=_fair_share(points, POINTS_WITH_TOOLTIPS),

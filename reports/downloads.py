@@ -40,7 +40,9 @@ def file_stem(name: str) -> str:
 
 def points_csv(part: Part) -> str:
     x, y = part.predictor, part.outcome
-    header = ["row", "group", x, y, f"{y}_low", f"{y}_high", f"{x}_residual", f"{y}_residual"]
+    if part.antisymmetric_share is not None:
+        x, y = f"{x}_difference", f"{y}_difference"
+    header: list[Cell] = ["row", "group", x, y, f"{y}_low", f"{y}_high", f"{x}_residual", f"{y}_residual"]
     rows: list[list[Cell]] = [
         [point.label, point.group, point.x, point.y, *_ends(point.y_interval), point.x_residual, point.y_residual]
         for point in part.points

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from leak.reports import wording
 from leak.reports.labels import shorten, text_width
-from leak.reports.scales import WIDTH, Scale
+from leak.reports.scales import WIDTH, Scale, evenly
 from leak.results import CaseResult
 from leak.stats.records import Decision, Estimate, Part
 
@@ -64,10 +64,12 @@ def extremes(estimates: Sequence[Estimate]) -> list[Estimate]:
     return [pick(defined, key=lambda estimate: estimate.estimate or 0) for pick in (min, max) if defined]
 
 
-def abridge(estimates: Sequence[Estimate], most: int, keep: Sequence[str] = ()) -> list[Estimate]:
-    """About `most` rows in their order: even steps from the lowest to the highest, and those named in `keep`."""
-    if len(estimates) <= most:
+def abridge(estimates: Sequence[Estimate], most: int, best: str | None) -> list[Estimate]:
+    """The first row, the best, and up to `most` others at even steps from the lowest to the highest, in their order."""
+    if len(estimates) <= most + 1:
         return list(estimates)
-    ranked = sorted((row.estimate, index) for index, row in enumerate(estimates) if row.estimate is not None)
-    chosen = {ranked[step * (len(ranked) - 1) // (most - 1)][1] for step in range(most) if ranked}
-    return [row for index, row in enumerate(estimates) if index in chosen or row.label in keep]
+    ranked = sorted((row.estimate, index) for index, row in enumerate(estimates) if index and row.estimate is not None)
+    # A row with no estimate is a warning, so the first of them stays too.
+    undefined = [index for index, row in enumerate(estimates) if row.estimate is None]
+    chosen = {0, *undefined[:1], *(index for _, index in evenly(ranked, most))}
+    return [row for index, row in enumerate(estimates) if index in chosen or row.label == best]

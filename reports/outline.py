@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 from urllib.parse import quote
 
-from leak.results import CaseResult, ColumnOrigin, Results, StudyResult
+from leak.results import CaseResult, ColumnOrigin, LeftOut, Results, StudyResult
+from leak.stats.records import Part
 
 
 class ClaimGroup(NamedTuple):
@@ -45,6 +46,27 @@ def column_title(case: CaseResult, name: str) -> str:
         if column.name == name:
             return f"{column.label or name} ({column.unit})" if column.unit else column.label or name
     return name
+
+
+def axis_title(case: CaseResult, part: Part, name: str, residuals: bool) -> str:
+    notes = ["A→B minus B→A"] * (part.antisymmetric_share is not None) + ["residual"] * residuals
+    return ", ".join([column_title(case, name), *notes])
+
+
+def case_title(case: CaseResult) -> str:
+    """What is plotted against what, which tells cases apart where their claim does not."""
+    if not case.parts:
+        return case.entry or case.claim
+    predictors = dict.fromkeys(column_title(case, part.predictor) for part in case.parts)
+    return f"{column_title(case, case.parts[0].outcome)} vs. {' and '.join(predictors)}"
+
+
+def left_out(case: CaseResult) -> list[LeftOut]:
+    """The rows that the study's entry left out, then those that the statistics could not use."""
+    named = {row for group in case.left_out for row in group.rows}
+    unusable = list(dict.fromkeys(row for part in case.parts for row in part.left_out if row not in named))
+    reason = "a blank value, or no reverse direction to compare with"
+    return [*case.left_out, LeftOut(reason=reason, rows=unusable)] if unusable else case.left_out
 
 
 def _grouped(cases: Sequence[CaseResult], key: Callable[[CaseResult], str]) -> dict[str, list[CaseResult]]:

@@ -1,13 +1,15 @@
 """Mapping values to positions in a figure, with round ticks."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 # Every figure is this wide, so that text is one size in all of them and still legible on a phone.
 WIDTH = 440
 ROUND_NUMBERS = (1, 2, 5)
+
+Item = TypeVar("Item")
 
 
 class Tick(NamedTuple):
@@ -40,3 +42,10 @@ class Scale:
         values = [index * step for index in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
         style = f"z,.{max(0, -math.floor(math.log10(step)))}f" if -7 < power < 6 else "z.6g"
         return [Tick(self(value), format(value, style).replace("-", "−")) for value in values]
+
+
+def evenly(items: Sequence[Item], most: int) -> list[Item]:
+    """At most `most` items at even steps, the first and the last among them."""
+    if len(items) <= most:
+        return list(items)
+    return [items[step * (len(items) - 1) // (most - 1)] for step in range(most)]

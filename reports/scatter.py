@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from leak.reports.labels import FONT_SIZE, Box, Canvas, Label, shorten, text_width
-from leak.reports.scales import WIDTH, Scale, Tick
+from leak.reports.scales import WIDTH, Scale, Tick, evenly
 from leak.stats.records import Interval, Part, Point
 
 FRAME_TOP, FRAME_BOTTOM = 22, 292
@@ -65,7 +65,7 @@ def is_residualised(part: Part) -> bool:
 
 def lay_out(points: Sequence[Point], *, residuals: bool, most: int) -> Scatter:
     """Draw at most `most` points, at even steps along x."""
-    values = _thin(_values(points, residuals), most)
+    values = evenly(sorted(_values(points, residuals), key=lambda value: value.x), most)
     ends = [end for value in values for end in (value.y, *(value.interval or ()))]
     y = Scale.around(ends, FRAME_BOTTOM, FRAME_TOP)
     y_ticks = y.ticks()
@@ -104,13 +104,6 @@ def _values(points: Sequence[Point], residuals: bool) -> list[Value]:
         for point in points
         if point.x_residual is not None and point.y_residual is not None
     ]
-
-
-def _thin(values: list[Value], most: int) -> list[Value]:
-    if len(values) <= most:
-        return values
-    ordered = sorted(values, key=lambda value: value.x)
-    return [ordered[index * (len(ordered) - 1) // (most - 1)] for index in range(most)]
 
 
 def _series(groups: dict[str, list[Mark]], left: int) -> list[Series]:

@@ -61,8 +61,8 @@ def counted(count: int, singular: str, plural: str = "") -> str:
     return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
 
 
-def rows_used(decision: Decision) -> str:
-    return "" if decision.n is None else f"n = {decision.n:,}"
+def rows_used(evidence: Decision | Part) -> str:
+    return "" if evidence.n is None else f"n = {evidence.n:,}"
 
 
 def independent_units(decision: Decision) -> str:

@@ -135,7 +135,9 @@ def full_case(entry: str = "full", rows: int = 27, **changes: Any) -> CaseResult
         antisymmetric_share=0.28,
         robustness=Robustness(estimates=estimates("layer", 6), best="layer 1", p_best=0.031),
         per_source=estimates("source", 4),
-        leave_one_out=estimates("without", 27),
+        per_behavior=estimates("behaviour", 2),
+        leave_one_out=estimates("unit", 27),
+        left_out=["hermit"],
         estimators=estimates("estimator", 3),
         seed_agreement=Estimate(label="seeds 0 and 137", estimate=0.88, n=rows),
     )
