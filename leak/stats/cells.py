@@ -51,7 +51,7 @@ class Cells:
 
     def complete(self, columns: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
         """The rows that have a finite number in each of these columns, and the names of the others."""
-        whole = np.isfinite(numbers(self.frame, columns)).all(axis=0)
+        whole = np.asarray(np.isfinite(numbers(self.frame, columns)).all(axis=0))
         if whole.all():
             return self.frame, []
         return self.frame[whole], list(row_labels(self.frame)[~whole])
@@ -66,7 +66,7 @@ class Cells:
         if len(averaged) < len(rows):
             for name in rows.select_dtypes(["number", "bool"]):
                 column = rows[name].astype(float)
-                mean, size = (part.groupby(cell).mean().to_numpy() for part in (column, column.abs()))
+                mean, size = np.array([part.groupby(cell).mean() for part in (column, column.abs())])
                 averaged[name] = restore_ties(mean, size)
             for rate, total in self.totals.items():
                 if rate in rows and total in rows:

@@ -80,7 +80,7 @@ def run_tests(inference: Inference, expectation: Expectation, smallest_effect: f
     signs = SIGNS[expectation]
     p_real = min(1.0, len(signs) * min(inference.p_effect(sign) for sign in signs))
     p_small = max(inference.p_smaller(sign, smallest_effect) for sign in signs)
-    ceiling = max(inference.tie_ceiling(sign) for sign in signs)
+    ceiling = max(inference.tie_ceilings[sign] for sign in signs)
     # Where a floor makes the smallest effect impossible, not finding it says nothing.
     return Tests(expectation, p_real, p_small if ceiling > smallest_effect else 1.0, ceiling)
 

@@ -12,6 +12,7 @@ from leak.stats.design import infer_design
 from leak.stats.estimators import residuals
 from leak.stats.evidence import Evidence, Statistic
 from leak.stats.inference import Inference
+from leak.stats.ranks import Floats
 from leak.stats.rates import rates_and_totals, wilson
 from leak.stats.records import Estimate, Estimator, Point
 
@@ -74,7 +75,7 @@ def without_each_unit(evidence: Evidence) -> list[Estimate]:
     if evidence.estimate is None:
         return []
     unit, estimates = evidence.inference.design.factors[0], evidence.inference.replicates[0]
-    remaining = (len(evidence.rows) - unit.members.sum(axis=1)) * evidence.n // len(evidence.rows)
+    remaining: Floats = (len(evidence.rows) - unit.members.sum(axis=1)) * evidence.n // len(evidence.rows)
     influential = np.argsort(-np.nan_to_num(np.abs(estimates - evidence.estimate), nan=2), kind="stable")
     return [
         Estimate(

@@ -55,6 +55,8 @@ def partial_from_gram(products: Floats) -> Floats:
 
 
 def _slopes(products: Floats) -> Floats:
+    if products.shape[1] == 2:
+        return products[:, :, :0]
     # The pseudo-inverse lets a control be constant, or a copy of another.
     slopes: Floats = products[:, :2, 2:] @ np.linalg.pinv(products[:, 2:, 2:], rcond=EXPLAINED, hermitian=True)
     return slopes

@@ -11,9 +11,12 @@ from leak.stats.design import Design
 from leak.stats.estimators import correlations
 from leak.stats.jackknife import MOST_UNITS_RERANKED, leave_one_out
 from leak.stats.permutation import permutation_method, permutation_p
-from leak.stats.ranks import Floats, largest_correlation
+from leak.stats.ranks import Floats, above_floor, largest_correlation
 from leak.stats.records import Estimator, Interval
 from leak.stats.variance import combine
+
+# The ceiling where about 70% of a column is one value.
+LOW_TIE_CEILING = 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +71,7 @@ class Inference:
         if np.max(jackknives) < 1e-12:
             # A perfect ordering survives every deletion, which is no proof of precision: count each unit as one row.
             return math.sqrt(1 / max(min(units) - 3 - self.controls, 1)), min(units) - 1
-        variance, df = combine(self.design.kind, jackknives, units, independent)
+        variance, df = combine(self.design.kind, jackknives, units, independent, self._off_floor)
         return math.sqrt(variance), float(df)
 
     @property
@@ -77,7 +80,9 @@ class Inference:
             return None
         error, df = self.spread
         reach = float(stdtrit(df, 0.975)) * error
-        return min(math.tanh(self._z - reach), self.estimate), max(math.tanh(self._z + reach), self.estimate)
+        sign = 1 if self.estimate >= 0 else -1
+        inner, outer = math.tanh(self._z - sign * reach), math.tanh(self._z + sign * reach * self._widening(sign))
+        return min(inner, outer, self.estimate), max(inner, outer, self.estimate)
 
     def p_effect(self, sign: int) -> float:
         """Against no effect, towards `sign`."""
@@ -87,10 +92,12 @@ class Inference:
 
     def p_smaller(self, sign: int, bound: float) -> float:
         """Against an effect of at least `bound` towards `sign`."""
-        return self._upper_tail(math.atanh(bound) - sign * self._z)
+        return self._upper_tail((math.atanh(bound) - sign * self._z) / self._widening(sign))
 
-    def tie_ceiling(self, sign: int) -> float:
-        return largest_correlation(self.values[0], self.values[1], sign)
+    @cached_property
+    def tie_ceilings(self) -> dict[int, float]:
+        """For each sign, the largest correlation that the ties allow."""
+        return {sign: largest_correlation(self.values[0], self.values[1], sign) for sign in (1, -1)}
 
     @property
     def method(self) -> str:
@@ -120,6 +127,16 @@ class Inference:
         rows = self.values.shape[1]
         ties = max(gammaln(np.unique(column, return_counts=True)[1] + 1).sum() for column in self.values[:2])
         return math.exp(ties - gammaln(rows + 1))
+
+    @property
+    def _off_floor(self) -> float:
+        unit = self.design.factors[0]
+        holders = min(len(np.unique(unit.codes[0, above_floor(column) != 0])) for column in self.values[:2])
+        return max(holders, 1) / len(unit)
+
+    def _widening(self, sign: int) -> float:
+        """A sample with more zeros than its population has both too small an estimate and too small a jackknife."""
+        return 1.0 if self.by_permutation else math.sqrt(max(LOW_TIE_CEILING / self.tie_ceilings[sign], 1))
 
     def _fisher(self, r: Floats) -> Floats:
         # A perfect correlation counts as half a swap of neighbours short of perfect, which keeps z finite.

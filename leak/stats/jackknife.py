@@ -4,7 +4,7 @@ import numpy as np
 
 from leak.stats.design import Factor
 from leak.stats.estimators import correlations, partial_from_gram, residuals
-from leak.stats.ranks import Floats, centred_ranks, weight_below
+from leak.stats.ranks import Floats, above_floor, centred_ranks, weight_below
 from leak.stats.records import Estimator
 
 # Ranking again costs units × rows. Past this many units a first-order expansion, which costs rows, is as good.
@@ -38,7 +38,6 @@ def expanded(values: Floats, factor: Factor, estimator: Estimator) -> Floats:
     covariances = ranks @ ranks.T / rows - (removed / remaining[:, None]).reshape(-1, len(ranks), len(ranks))
     # An expansion cannot see that x or y has become constant, so count what is left off each one's commonest value.
     for column in values[:2]:
-        levels, counts = np.unique(column, return_counts=True)
-        unusual = (column != levels[counts.argmax()]).astype(float)
+        unusual = (above_floor(column) != 0).astype(float)
         covariances[factor.members @ unusual == unusual.sum()] = 0
     return partial_from_gram(covariances)

@@ -8,12 +8,11 @@ from scipy.special import stdtrit
 from leak.stats.criteria import Tests
 from leak.stats.design import row_labels
 from leak.stats.evidence import Evidence
+from leak.stats.inference import LOW_TIE_CEILING
 from leak.stats.power import Plan, units_for
 from leak.stats.precision import Layout
 from leak.stats.records import Estimate, Verdict
 from leak.stats.wording import listed, p_value, sentences
-
-NOTABLE_TIE_CEILING = 0.8
 
 
 def reason(tests: Tests, verdict: Verdict, plan: Plan) -> str:
@@ -44,7 +43,7 @@ def reason(tests: Tests, verdict: Verdict, plan: Plan) -> str:
         return (
             f"{text} Ties cap the correlation at {tests.tie_ceiling:.2f}, so these data cannot show that it is small."
         )
-    if tests.tie_ceiling < NOTABLE_TIE_CEILING:
+    if tests.tie_ceiling < LOW_TIE_CEILING:
         return f"{text} Ties cap the correlation at {tests.tie_ceiling:.2f}."
     return text
 

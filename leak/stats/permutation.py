@@ -7,7 +7,7 @@ from itertools import permutations
 import numpy as np
 from scipy.special import gammainc, gammaincc, ndtr
 
-from leak.stats.ranks import Floats, Ints, centred_ranks
+from leak.stats.ranks import Floats, Ints, above_floor, centred_ranks
 
 MOST_ENUMERATED = math.factorial(8)
 SHUFFLES = 19_999
@@ -43,10 +43,8 @@ def _canonical(ranks: Floats) -> tuple[Ranks, int]:
 
 def _off_the_floor(values: Floats) -> Floats:
     """The values other than the commonest, measured from it. Only where these go matters to a pairing."""
-    levels, counts = np.unique(values, return_counts=True)
-    floor = levels[counts.argmax()]
-    lifted: Floats = values[values != floor] - floor
-    return lifted
+    lifted = above_floor(values)
+    return lifted[np.nonzero(lifted)]
 
 
 def _enumerable(a: Floats, b: Floats) -> bool:

@@ -13,7 +13,7 @@ from leak.stats.cells import Cells
 from leak.stats.criteria import SIGNS
 from leak.stats.design import infer_design
 from leak.stats.pairs import with_reverse
-from leak.stats.precision import Layout
+from leak.stats.precision import CONTROL_CORRELATION, Layout
 from leak.stats.records import Expectation, Power
 from leak.stats.wording import listed, percent, sentences
 
@@ -62,27 +62,21 @@ class Plan:
         """The chance of "supported" when each effect is as planned and each negligible one is zero."""
         if not layout.testable:
             return 0.0
-        real = layout.margin(self.alpha)
-        small = math.atanh(self.smallest_effect) - real
-        return math.prod(
-            layout.between(0, -small, small)
-            if part == "negligible"
-            else layout.between(self.planned_effect, real, np.inf)
-            for part in self.expectations
-        )
+        small = math.atanh(self.smallest_effect) - layout.margin(self.alpha, 0)
+        null = layout.between(0, -small, small)
+        effect = layout.between(self.planned_effect, layout.margin(self.alpha, self.planned_effect), np.inf)
+        return math.prod(null if part == "negligible" else effect for part in self.expectations)
 
     def to_refute(self, layout: Layout) -> float:
         """The chance of "refuted" when one part is false, taking the part that is hardest to catch."""
         if not layout.testable:
             return 0.0
-        bound, real, alpha = (
-            math.atanh(self.smallest_effect),
-            layout.margin(self.alpha),
-            self.alpha / len(self.expectations),
-        )
+        bound, planned = math.atanh(self.smallest_effect), self.planned_effect
+        level = self.alpha / len(self.expectations)
         # An effect that is both real and negligible supports, so it does not count here.
-        effect = layout.between(0, -np.inf, np.minimum(bound - layout.margin(alpha), real))
-        null = layout.between(self.planned_effect, np.maximum(layout.margin(alpha / 2), bound - real), np.inf)
+        below = np.minimum(bound - layout.margin(level, 0), layout.margin(self.alpha, 0))
+        above = np.maximum(layout.margin(level / 2, planned), bound - layout.margin(self.alpha, planned))
+        effect, null = layout.between(0, -np.inf, below), layout.between(planned, above, np.inf)
         return min(null if part == "negligible" else effect for part in self.expectations)
 
 
@@ -184,10 +178,13 @@ def _assumptions(plan: Plan, layout: Layout) -> str:
     if layout.kind == "independent":
         shares = "Rows are independent."
     else:
-        between = listed([f"{layout.share:.0%} between {grouping.name}" for grouping in layout.groupings])
-        shares = (
-            f"Of each column's variance, {between}, and the rest independent from row to row, "
-            "with the same correlation at every level."
-        )
-    parts = "The parts' errors are independent." if len(plan.expectations) > 1 else None
-    return sentences(shares, parts, f"Few values tie. Tests are at α = {plan.alpha:.3g}.")
+        between = listed([f"{layout.share:.0%} lies between {grouping.name}" for grouping in layout.groupings])
+        whose = "each difference's" if layout.of_differences else "each column's"
+        shares = f"Of {whose} variance, {between}, and the rest row by row, with one correlation at every level."
+    controls = f"What is held fixed correlates {CONTROL_CORRELATION:g} with the predictor; more would cost power."
+    return sentences(
+        shares,
+        controls if layout.controls else None,
+        "The parts' errors are independent." if len(plan.expectations) > 1 else None,
+        f"Few values tie. Tests are at α = {plan.alpha:.3g}.",
+    )

@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 from scipy.special import gammaincinv, ndtr, ndtri, stdtrit
 
-from leak.stats.design import Design, Kind
+from leak.stats.design import Design, Factor, Kind
 from leak.stats.ranks import Floats
 from leak.stats.variance import combine
 
 # The share of each column's variance that lies between units, split evenly where factors are crossed.
 SHARED_VARIANCE = 0.4
-RANKING_COST = 0.5
+CONTROL_CORRELATION = 0.5
 QUANTILES = (np.arange(24) + 0.5) / 24
 
 
@@ -21,8 +21,19 @@ QUANTILES = (np.arange(24) + 0.5) / 24
 class Grouping:
     name: str
     units: int
-    evenness: float  # 1 for units of equal size, less for unequal ones
     two_sided: bool
+    evenness: float = 1.0  # less than 1 for units of unequal size
+    overlap: float = 1.0  # how much variance a unit's effect adds once centred, against that of equal units
+
+    @classmethod
+    def of(cls, factor: Factor) -> "Grouping":
+        units = len(factor)
+        if units < 2:
+            return cls(factor.name, units, factor.two_sided)
+        shares = np.sort(np.bincount(factor.codes.ravel())) / factor.codes.size
+        squares, cubes = float(np.sum(shares**2)), float(np.sum(shares**3))
+        overlap = (squares - 2 * cubes + squares**2) * units**2 / (units - 1)
+        return cls(factor.name, units, factor.two_sided, 1 / (units * squares), overlap)
 
 
 @dataclass(frozen=True)
@@ -33,15 +44,11 @@ class Layout:
     n: float
     groupings: tuple[Grouping, ...]
     controls: int
+    of_differences: bool
 
     @classmethod
     def of(cls, design: Design, controls: int) -> "Layout":
-        groupings = []
-        for factor in design.factors:
-            sizes = np.bincount(factor.codes.ravel())
-            evenness = float(sizes.sum() ** 2 / (len(sizes) * sizes @ sizes)) if design.n else 1.0
-            groupings.append(Grouping(factor.name, len(factor), evenness, factor.two_sided))
-        return cls(design.kind, design.n, tuple(groupings), controls)
+        return cls(design.kind, design.n, tuple(map(Grouping.of, design.factors)), controls, design.noun == "pairs")
 
     @property
     def units(self) -> int:
@@ -57,7 +64,8 @@ class Layout:
 
     def resized(self, units: int) -> "Layout":
         """With that many of the scarcest unit, and no fewer of any other."""
-        n, groupings = self.n, []
+        n = self.n
+        groupings: list[Grouping] = []
         for grouping in self.groupings:
             count = max(units, grouping.units) if groupings else units
             n *= count / grouping.units * ((count - 1) / max(grouping.units - 1, 1) if grouping.two_sided else 1)
@@ -70,41 +78,42 @@ class Layout:
 
     def between(self, effect: float, low: Floats | float, high: Floats | float) -> float:
         """The chance, at a true effect, that z lies between two limits that depend on its standard error."""
-        mean, deviation = math.atanh(effect), math.sqrt(self.variance * (1 + RANKING_COST * effect**2))
+        mean, deviation = math.atanh(effect), math.sqrt(self._variance * _growth(effect))
         return float(np.maximum(ndtr((high - mean) / deviation) - ndtr((low - mean) / deviation), 0).mean())
 
-    def margin(self, alpha: float) -> Floats:
+    def margin(self, alpha: float, effect: float) -> Floats:
         """How far z must lie from a hypothesis to reject it, for each equally likely standard error."""
         if self.kind == "independent" and not self.controls:
             return np.array([-ndtri(alpha) * math.sqrt(self._independent)])
-        variance, df = self._estimated_variances
-        margin: Floats = -stdtrit(df, alpha) * np.sqrt(variance)
-        return margin
+        jackknives = [each * _growth(effect) for each in self._jackknives]
+        variance, df = combine(self.kind, jackknives, [each.units for each in self.groupings], self._independent)
+        return np.asarray(-stdtrit(df, alpha) * np.sqrt(variance), dtype=float)
 
     @property
     def _independent(self) -> float:
         return 1 / (self.n - 3 - self.controls)
 
     @cached_property
-    def _components(self) -> list[float]:
-        """What each grouping adds to the variance of z, beyond that of independent rows."""
-        components = []
-        for grouping in self.groupings:
-            effective = max(grouping.units * grouping.evenness, 1.5)
-            components.append(self.share**2 * max(1 / effective - 1 / self.n, 0))
-        return components
-
-    @property
-    def variance(self) -> float:
-        return self._independent + sum(self._components)
+    def _variance(self) -> float:
+        """Of z: that of independent rows, and what each grouping adds to it."""
+        added = (max(each.overlap * (each.units - 1) / each.units**2 - 1 / self.n, 0) for each in self.groupings)
+        return self._independent + self.share**2 * sum(added)
 
     @cached_property
-    def _estimated_variances(self) -> tuple[Floats, Floats]:
+    def _jackknives(self) -> list[Floats]:
+        """The jackknife as a scaled χ². Its upward bias over few rows and its heavy tail are fitted to simulation."""
         each = []
-        for grouping, component in zip(self.groupings, self._components, strict=True):
-            units = grouping.units
-            mean = (component + self._independent * (2 if grouping.two_sided else 1)) * (1 + 1 / units)
-            df = max(units * grouping.evenness - 1, 1)
+        for grouping in self.groupings:
+            even = grouping.units * grouping.evenness
+            # What is left of very few units holds little of what lies between them, and of two, nothing.
+            seen = self.share**2 * max(1 / even - 1 / self.n, 0) * (1 - (2 / grouping.units) ** 2)
+            rows = self.n * (1 - 1 / max(even, 1.5)) if len(self.groupings) == 1 else 2 * self.n
+            mean = (seen + self._independent * (2 if grouping.two_sided else 1)) * (1 + 5 / rows)
+            df = max(0.8 * (even - 1), 1)
             each.append(mean * 2 * gammaincinv(df / 2, QUANTILES) / df)
-        jackknives = [grid.ravel() for grid in np.meshgrid(*each)]
-        return combine(self.kind, jackknives, [grouping.units for grouping in self.groupings], self._independent)
+        return [grid.ravel() for grid in np.meshgrid(*each)]
+
+
+def _growth(effect: float) -> float:
+    """Fisher's z of ranks varies a little more as the correlation grows."""
+    return 1 + effect**2 / 3

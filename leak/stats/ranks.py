@@ -27,6 +27,13 @@ def centred_ranks(values: Floats) -> Floats:
     return ranks
 
 
+def above_floor(values: Floats) -> Floats:
+    """Each value less the commonest one."""
+    levels, counts = np.unique(values, return_counts=True)
+    lifted: Floats = values - levels[counts.argmax()]
+    return lifted
+
+
 def restore_ties(values: Floats, magnitudes: Floats) -> Floats:
     """Make equal again the values that differ only by the rounding of sums of terms as large as `magnitudes`."""
     order = np.argsort(values)

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from leak.base import Record
 
 Verdict = Literal["supported", "refuted", "inconclusive", "undefined", "not_run"]
@@ -46,7 +48,7 @@ class Power(Record):
     ceiling: float | None = None  # the largest correlation that sampling noise in the outcome allows
     assumptions: str
     note: str  # all of the above in two or three sentences
-    curve: list[tuple[int, float]] = []  # (units, power)
+    curve: list[tuple[int, float]] = Field(default_factory=list)  # (units, power)
 
 
 class Robustness(Record):
@@ -75,15 +77,15 @@ class Part(Record):
     p_refute: float | None  # small when they rule it out
     n: int
     antisymmetric_share: float | None = None
-    points: list[Point] = []
+    points: list[Point] = Field(default_factory=list)
     robustness: Robustness | None = None
-    per_source: list[Estimate] = []
-    leave_one_out: list[Estimate] = []  # by unit of independence, so by family where there are families
-    estimators: list[Estimate] = []  # a partial correlation by each of the three estimators
+    per_source: list[Estimate] = Field(default_factory=list)
+    leave_one_out: list[Estimate] = Field(default_factory=list)  # by unit of independence, such as the family
+    estimators: list[Estimate] = Field(default_factory=list)  # a partial correlation by each of the three estimators
     seed_agreement: Estimate | None = None
-    per_behavior: list[Estimate] = []  # where several behaviours are pooled
-    left_out: list[str] = []  # rows that are blank, or that lack the reverse which an asymmetry needs
-    abridged: list[str] = []  # a sentence for each list above that a huge table has cut short
+    per_behavior: list[Estimate] = Field(default_factory=list)  # where several behaviours are pooled
+    left_out: list[str] = Field(default_factory=list)  # rows that are blank, or lack an asymmetry's reverse
+    abridged: list[str] = Field(default_factory=list)  # a sentence for each list that a huge table cut short
 
 
 class Axis(Record):
@@ -125,4 +127,4 @@ class Decision(Record):
     power: float | None = None
     power_analysis: Power | None = None
     design: DesignSummary | None = None
-    parts: list[Part] = []
+    parts: list[Part] = Field(default_factory=list)

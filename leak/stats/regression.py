@@ -70,7 +70,7 @@ def regress(cells: Cells, outcome: str, axes: Sequence[str]) -> Regression:
         note=sentences(
             f"There are too few {unit.name} to hold one out."
             if held_out is None
-            else f"Held-out R² is {'the mean' if by_fold else 'pooled'} over {len(unit)} {unit.name}, left out in turn.",
+            else f"Held-out R² is {'the mean' if by_fold else 'pooled'} over {len(unit)} {unit.name}, each left out.",
             f"Constant, or a combination of the other columns: {listed(redundant)}." if redundant else None,
             _left_out(blank),
         ),
@@ -96,7 +96,7 @@ def _left_out(blank: list[str]) -> str | None:
 
 def _fit(x: Floats, y: Floats) -> tuple[Floats, float, int]:
     slopes, _, rank, _ = np.linalg.lstsq(x, y, rcond=EXPLAINED**0.5)
-    return slopes, float(1 - np.var(y - x @ slopes)), int(rank)
+    return slopes.astype(float), float(1 - np.var(y - x @ slopes)), int(rank)
 
 
 def _variation(y: Floats, unit: Factor) -> Floats:

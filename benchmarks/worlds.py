@@ -1,0 +1,127 @@
+"""Simulated studies whose true correlations are known."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import combinations, permutations, product
+
+import numpy as np
+import pandas as pd
+from scipy import optimize, stats
+
+Transform = Callable[[np.ndarray, np.random.Generator], np.ndarray]
+POPULATION = 200_000
+SIDES = ["source", "target"]
+
+
+def panel(targets: int) -> pd.DataFrame:
+    return pd.DataFrame({"target": [f"t{i}" for i in range(targets)]})
+
+
+def families(sizes: Sequence[int]) -> pd.DataFrame:
+    return panel(sum(sizes)).assign(family=[f"f{i}" for i, size in enumerate(sizes) for _ in range(size)])
+
+
+def crossed(sources: int, targets: int) -> pd.DataFrame:
+    return pd.DataFrame([(f"s{i}", f"t{j}") for i, j in product(range(sources), range(targets))], columns=SIDES)
+
+
+def matrix(contexts: int, *, each_pair_once: bool = False) -> pd.DataFrame:
+    pairs = combinations if each_pair_once else permutations
+    return pd.DataFrame(list(pairs([f"c{i}" for i in range(contexts)], 2)), columns=SIDES)
+
+
+def continuous(latent: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return latent
+
+
+def floor(zeros: float) -> Transform:
+    """That share of the values is exactly zero."""
+    return lambda latent, rng: np.maximum(latent - stats.norm.ppf(zeros), 0)
+
+
+def rate(samples: int) -> Transform:
+    """A share of sampled answers, mostly near zero, so with a floor, ties and noise."""
+    return lambda latent, rng: rng.binomial(samples, stats.norm.cdf(latent - 1.6)) / samples
+
+
+def five_levels(latent: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return np.clip(np.round(latent), -2, 2)
+
+
+@dataclass(frozen=True)
+class World:
+    """Each column is a sum of normal effects, one for each unit that its row belongs to, and noise of its own.
+
+    `shares` gives each key's share of the variance. In a matrix, "context" adds the same effect on either side,
+    "direction" adds it as a source and subtracts it as a target, and "pair" is common to both orders of a pair.
+    """
+
+    keys: pd.DataFrame
+    shares: Mapping[str, float] = field(default_factory=dict)
+    rival: float | None = None  # the predictor's correlation with a second one, which is held fixed
+    slopes: float = 0.0  # the standard deviation, between sources, of the outcome's slope on the predictor
+    predictor: Transform = continuous
+    outcome: Transform = continuous
+    asymmetric: bool = False
+
+    def noise(self, keys: pd.DataFrame, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        """(*shape, rows) standard normal values, dependent as the shares say."""
+        total = np.sqrt(max(1 - sum(self.shares.values()), 0)) * rng.standard_normal((*shape, len(keys)))
+        for key, share in self.shares.items():
+            if key in ("context", "direction"):
+                source, target = _effects(_contexts(keys), shape, rng)
+                total += np.sqrt(share / 2) * (source + target if key == "context" else source - target)
+            else:
+                total += np.sqrt(share) * _effects(_codes(keys, key)[None], shape, rng)[0]
+        return total
+
+    def draw(self, keys: pd.DataFrame, weights: np.ndarray, studies: int, rng: np.random.Generator) -> np.ndarray:
+        """(studies, columns, rows): the predictor, the outcome and any rival. The outcome follows them by `weights`."""
+        x, other, y = self.noise(keys, (3, studies), rng)
+        link = self.rival or 0.0
+        z = link * x + np.sqrt(1 - link**2) * other
+        a, b = weights if self.rival is not None else (weights[0], 0.0)
+        slope = a + self.slopes * _effects(_codes(keys, "source")[None], (studies,), rng)[0] if self.slopes else a
+        y = (y + slope * x + b * z) / np.sqrt(1 + a**2 + b**2 + 2 * a * b * link + self.slopes**2)
+        columns = [self.predictor(x, rng), self.outcome(y, rng), z]
+        return np.stack(columns[: 2 if self.rival is None else 3], axis=1)
+
+    def studies(self, truths: Sequence[float], count: int, rng: np.random.Generator) -> np.ndarray:
+        """Studies from a population with these true (partial) correlations: the predictor's, then the rival's."""
+        return self.draw(self.keys, self.weights_for(truths), count, rng)
+
+    def weights_for(self, truths: Sequence[float]) -> np.ndarray:
+        """Ranks, floors and noise all change a correlation, so the weights are solved for on a huge sample."""
+        if not any(truths):
+            return np.zeros(len(truths))
+        pair = np.arange(POPULATION) // 2
+        # Both orders of many pairs that share no unit.
+        strangers = pd.DataFrame({"source": np.arange(POPULATION), "target": np.arange(POPULATION) ^ 1})
+        strangers = strangers.assign(**{key: pair for key in self.keys if key not in SIDES})
+
+        def miss(weights: np.ndarray) -> np.ndarray:
+            values = self.draw(strangers, weights, 1, np.random.default_rng(0))[0]
+            if self.asymmetric:
+                values = values - values[:, strangers["target"]]
+            precision = np.linalg.inv(np.corrcoef(stats.rankdata(values, axis=1)))
+            partials = -precision[1] / np.sqrt(precision[1, 1] * np.diag(precision))
+            return np.delete(partials, 1) - truths
+
+        start = np.array(truths) / np.sqrt(1 - np.square(truths))
+        return optimize.broyden1(miss, start, alpha=-1.3, f_tol=1e-3, line_search=None, maxiter=60)
+
+
+def _contexts(keys: pd.DataFrame) -> np.ndarray:
+    return pd.factorize(keys[SIDES].to_numpy().T.ravel())[0].reshape(2, -1)
+
+
+def _codes(keys: pd.DataFrame, key: str) -> np.ndarray:
+    if key == "pair":
+        low, high = np.sort(_contexts(keys), axis=0)
+        return pd.factorize(low * len(keys) * 2 + high)[0]
+    return pd.factorize(keys[key])[0]
+
+
+def _effects(codes: np.ndarray, shape: tuple[int, ...], rng: np.random.Generator) -> list[np.ndarray]:
+    effects = rng.standard_normal((*shape, codes.max() + 1))
+    return [effects[..., side] for side in codes]
