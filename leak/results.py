@@ -7,6 +7,7 @@ from leak.predictors.records import Provenance
 from leak.stats.records import Agreement, Decision, Regression, Verdict
 
 Status = Literal["pre-registered", "re-analysis", "amended", "exploratory"]
+PytestOutcome = Literal["passed", "failed", "xfailed", "skipped"]
 
 
 class ColumnOrigin(Record):
@@ -43,7 +44,7 @@ class CaseResult(Decision):
     registration: Status
     amendments: list[Amendment] = []
     recorded: Verdict | None = None  # the last accepted verdict
-    outcome_in_pytest: Literal["passed", "failed", "xfailed", "skipped"]
+    outcome_in_pytest: PytestOutcome
     caveats: list[str] = []
     columns: list[ColumnOrigin] = []
     left_out: list[LeftOut] = []

@@ -66,6 +66,14 @@ class Column:
         """Missing where blank. "None" and "NA" are labels."""
         return self.cells.astype(str).where(self.cells.notna() & (self.cells != ""))
 
+    @property
+    def canonical(self) -> list[str]:
+        """The cells in a spelling that saving the file another way does not change."""
+        try:
+            return [repr(number + 0.0) for number in self.numbers]
+        except LeakError:
+            return list(fold_all(self.labels.fillna("")))
+
 
 def read_columns(spec: TableSpec, folder: Path) -> list[Column]:
     table = read_table(folder / spec.file)
@@ -77,7 +85,7 @@ def read_columns(spec: TableSpec, folder: Path) -> list[Column]:
         return list(context_columns(names, table.drop(columns=fold(spec.context)), spec.file))
     headers = {key: getattr(spec, key) or key for key in ROW_KEYS if _is_keyed_by(spec, table, key)}
     keys = pd.DataFrame({key: _key_column(spec, table, header) for key, header in headers.items()}, index=table.index)
-    if keys.columns.intersection(KEYS).empty:
+    if set(KEYS).isdisjoint(keys):
         raise LeakError(f'{spec.file}: name its key column, as in target = "{table.columns[0]}"')
     keys = keys.assign(**{key: str(value) for key, value in spec.constants.items()})
     if spec.unordered:
@@ -89,7 +97,9 @@ def read_columns(spec: TableSpec, folder: Path) -> list[Column]:
     values = table.drop(columns=list({fold(header) for header in headers.values()}))
     mark = decimal_mark(values)
     return [
-        Column(name, keys, values[name].loc[keys.index], spec.file, mark) for name in values if name not in ROW_KEYS
+        Column(name, keys, values[name].loc[keys.index], spec.file, mark)
+        for name in values.columns
+        if name not in ROW_KEYS
     ]
 
 

@@ -11,6 +11,7 @@ import clevercsv
 import pandas as pd
 
 from leak.errors import LeakError
+from leak.formulas import from_text
 from leak.tables.names import fold
 
 MAX_BYTES = 100_000_000
@@ -59,7 +60,7 @@ def _rows(path: Path, text: str, delimiter: str) -> dict[int, list[str]]:
     rows, line = {}, 1
     try:
         for row in reader:
-            cells = [cell.strip() for cell in row]
+            cells = [from_text(cell.strip()) for cell in row]
             if any(cells):
                 rows[line] = cells
             line = reader.line_num + 1

@@ -1,0 +1,81 @@
+"""The commands. Each imports what it needs when it runs, so that --help is quick."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from leak.errors import LeakError
+
+app = typer.Typer(
+    help="Test claims about what leaks when a language model is fine-tuned.",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+StudyName = Annotated[str, typer.Argument(metavar="STUDY", help="A study file, its folder, or a bundled study's name.")]
+
+
+@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True}, add_help_option=False)
+def claims(context: typer.Context) -> None:
+    """Run the claims and write the report. Takes pytest's options, such as -k, -n and --study."""
+    from importlib.resources import files
+
+    import pytest
+
+    folder = Path(str(files("leak.claims")))
+    raise typer.Exit(pytest.main([str(folder), "-c", str(folder / "installed.ini"), *context.args]))
+
+
+@app.command()
+def predictors(study: StudyName, out: Annotated[Path, typer.Option(help="The CSV file to write.")]) -> None:
+    """Measure every predictor of a study on the base model."""
+    from leak.cli.predictors import export_predictors
+
+    with _one_line_errors():
+        export_predictors(study, out)
+
+
+@app.command()
+def outcomes(
+    study: StudyName,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a table that other settings made.")] = False,
+) -> None:
+    """Train the study's marker with LoRA, sample the answers, and write the outcome table."""
+    from leak.cli.outcomes import write_outcomes
+
+    with _one_line_errors():
+        write_outcomes(study, overwrite=overwrite)
+
+
+@app.command()
+def power(study: StudyName) -> None:
+    """Say what each case can decide, before anything is measured."""
+    from leak.cli.planning import show_power
+
+    with _one_line_errors():
+        show_power(study)
+
+
+@app.command()
+def register(
+    study: StudyName,
+    reason: Annotated[str | None, typer.Option(help="Why a registered study has changed.")] = None,
+) -> None:
+    """Freeze a study's claims, recipes and stimuli, or add an amendment."""
+    from leak.cli.planning import register_study
+
+    with _one_line_errors():
+        register_study(study, reason)
+
+
+@contextmanager
+def _one_line_errors() -> Iterator[None]:
+    try:
+        yield
+    except (LeakError, OSError) as error:
+        typer.echo(f"error: {error}", err=True)
+        raise typer.Exit(2) from None

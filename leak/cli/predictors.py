@@ -1,0 +1,37 @@
+"""`leak predictors`."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from leak.cli.progress import progress_bars
+from leak.errors import LeakError
+from leak.files import write_atomically
+from leak.predictors.measure import Measurer
+from leak.study.load import Study, load_study
+from leak.tables.write import csv_text
+
+
+def export_predictors(name: str, out: Path) -> None:
+    study = load_study(name)
+    if not study.spec.predictors:
+        raise LeakError(f"{study.path}: predictors: missing; expected a section such as [predictors.cos]")
+    if out.is_dir():
+        raise LeakError(f"--out {out}: expected a file, found a folder")
+    if out.resolve() in _inputs(study):
+        raise LeakError(f"--out {out}: the study reads that file; expected another name")
+    with progress_bars() as progress:
+        columns = Measurer(progress=progress).columns(
+            study.spec.model, study.panel, study.spec.predictors, folder=study.folder
+        )
+    values = {name: columns[name].frame.set_index(["source", "target"])["value"] for name in study.spec.predictors}
+    table = pd.concat(values, axis="columns").reset_index()
+    write_atomically(out, csv_text(table))
+    print(f"Wrote {out}: {len(table)} rows of {', '.join(values)}.")
+
+
+def _inputs(study: Study) -> set[Path]:
+    spec = study.spec
+    files = [each.file for each in (*spec.table, spec.panel.contexts, spec.panel.probes, spec.outcomes) if each]
+    files += [spec.outcomes.train_questions, spec.outcomes.eval_questions] if spec.outcomes else []
+    return {(study.folder / file).resolve() for file in [study.path.name, *files]}

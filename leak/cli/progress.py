@@ -1,0 +1,26 @@
+"""Progress on standard error, with the time left."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.markup import escape
+from rich.progress import Progress, TaskID
+
+
+@contextmanager
+def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
+    """Yields a function of (what, done, total)."""
+    console = Console(stderr=True)
+    tasks: dict[str, TaskID] = {}
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bars:
+
+        def show(what: str, done: int, total: int) -> None:
+            if what not in tasks:
+                console.print(what, markup=False, highlight=False)
+                for finished in tasks.values():
+                    bars.update(finished, visible=False)
+                tasks[what] = bars.add_task(escape(what))
+            bars.update(tasks[what], completed=done, total=total)
+
+        yield show

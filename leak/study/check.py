@@ -1,0 +1,61 @@
+"""Finding what is wrong with a study before any time is spent on it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from leak.errors import LeakError, Unavailable
+from leak.study.cases import Case, cases_of
+from leak.study.catalog import Catalog
+from leak.study.entries import Entry
+from leak.study.load import Study
+from leak.study.record import read_record
+from leak.study.registration import read_versions
+from leak.study.selection import select
+
+
+def check_study(study: Study, *, planning: bool = False) -> None:
+    """While `planning`, a table may be still to come. In a run, only one that was registered as such may be."""
+    catalog, cases = Catalog(study), cases_of(study)
+    read_record(study)
+    expected = {key for version in read_versions(study) for case in version.cases.values() for key in case.inputs}
+    for number, table in enumerate(study.spec.table, 1):
+        if table.file in catalog.missing_files and not planning and f"table {table.file}" not in expected:
+            raise LeakError(f"{study.path}: table[{number}].file: expected a file at {study.folder / table.file}")
+    # What cannot be had makes the cases not run, each with the reason.
+    with suppress(Unavailable):
+        with _blamed_on(study, ""):
+            catalog.read_all()
+        for case in cases:
+            _check_case(catalog, case)
+
+
+def _check_case(catalog: Catalog, case: Case) -> None:
+    entry = case.entry
+    number = next(n for n, other in enumerate(case.study.spec.claims[case.claim], 1) if other is entry)
+    place = f"claims.{case.claim}[{number}]"
+    _check_entry(catalog, entry, place)
+    for number, variant in enumerate(entry.alternatives, 1):
+        _check_entry(catalog, entry.varied(variant), f"{place}.alternatives[{number}]")
+    if entry.positive_control:
+        _check_entry(catalog, entry.varied(entry.positive_control), f"{place}.positive_control")
+
+
+def _check_entry(catalog: Catalog, entry: Entry, place: str) -> None:
+    for key in ("outcome", "predictor", "rival", "controls", "axes", "cluster", "where"):
+        value = getattr(entry, key) or []
+        with _blamed_on(catalog.study, f"{place}.{key}: "):
+            for name in [value] if isinstance(value, str) else value:
+                if catalog.exists(name) and not (key in ("cluster", "where") and catalog.key_named(name)):
+                    catalog.pieces(name)
+    has_rows = catalog.exists(entry.outcome) or catalog.exists(entry.predictor)
+    if has_rows and (entry.cluster is None or catalog.exists(entry.cluster)):
+        with _blamed_on(catalog.study, f"{place}: "):
+            select(catalog, entry)
+
+
+@contextmanager
+def _blamed_on(study: Study, place: str) -> Iterator[None]:
+    try:
+        yield
+    except LeakError as error:
+        raise type(error)(f"{study.path}: {place}{error}") from None

@@ -1,0 +1,122 @@
+"""The schema of a claim's entry in a study file: one case of one test."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from leak.base import Spec
+from leak.stats.records import Estimator
+
+Direction = Literal["positive", "negative"]
+Value = str | bool | int | float
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+Names = Annotated[list[str], BeforeValidator(_listed)]
+Values = Annotated[list[Value], BeforeValidator(_listed)]
+
+
+class Condition(Spec):
+    """What a column must hold for a row to be kept. `min` and `max` are inclusive."""
+
+    among: Values | None = None
+    not_among: Values | None = None
+    min: float | None = None
+    max: float | None = None
+    blank: bool | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_plain_values(cls, data: Any) -> Any:
+        return data if isinstance(data, dict | cls) else {"among": data}
+
+
+class Variant(Spec):
+    """An entry with some keys replaced: an alternative analysis, or a positive control."""
+
+    label: str | None = None
+    outcome: str | None = None
+    predictor: str | None = None
+    rival: str | None = None
+    controls: Names | None = None
+    estimator: Estimator | None = None
+    where: dict[str, Condition] | None = None
+    exclude: Names | None = None
+    exclude_sources: Names | None = None
+
+    @model_validator(mode="after")
+    def _changes_something(self) -> Self:
+        if not self.changes:
+            raise ValueError("expected at least one key of the entry to replace, such as predictor or where")
+        return self
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        return {key: value for key, value in self if value is not None and key != "label"}
+
+    @property
+    def name(self) -> str:
+        plain = self.model_dump(exclude_none=True)
+        return self.label or ", ".join(
+            value if key in ("outcome", "predictor", "rival") else f"{key} {value}" for key, value in plain.items()
+        )
+
+
+class Entry(Spec):
+    id: str | None = Field(default=None, min_length=1)
+    description: str = ""
+    caveats: Names = []
+    role: Literal["primary", "secondary"] = "primary"
+
+    outcome: str
+    predictor: str
+    rival: str | None = None
+    direction: Direction | None = None
+    controls: Names = []
+    estimator: Estimator = "textbook"
+    cluster: str | None = None
+
+    where: dict[str, Condition] = {}
+    exclude: Names = []
+    exclude_sources: Names = []
+
+    alpha: float = Field(default=0.05, gt=0, lt=0.5)
+    smallest_effect: float = Field(default=0.3, gt=0, lt=1)
+    planned_effect: float | None = Field(default=None, gt=0, lt=1)
+
+    alternatives: list[Variant] = []
+    positive_control: Variant | None = None
+    axes: Names = []
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        for entry in (self, *(self.varied(variant) for variant in self.variants)):
+            if twice := [name for name in entry.numeric_columns if entry.numeric_columns.count(name) > 1]:
+                raise ValueError(f"expected different columns as outcome, predictor, rival and controls: {twice[0]}")
+        if self.rival is None and any(variant.rival for variant in self.variants):
+            raise ValueError("an alternative replaces the rival, and the entry has none")
+        if len({variant.name for variant in self.alternatives}) < len(self.alternatives):
+            raise ValueError("expected a different label on each alternative")
+        return self
+
+    @property
+    def predictors(self) -> list[str]:
+        return [self.predictor, self.rival] if self.rival else [self.predictor]
+
+    @property
+    def numeric_columns(self) -> list[str]:
+        return [self.outcome, *self.predictors, *self.controls]
+
+    @property
+    def thresholds(self) -> dict[str, Any]:
+        return self.model_dump(include={"alpha", "smallest_effect", "planned_effect"})
+
+    @property
+    def variants(self) -> list[Variant]:
+        return [*self.alternatives, self.positive_control] if self.positive_control else self.alternatives
+
+    def varied(self, variant: Variant) -> Self:
+        return self.model_copy(update={"alternatives": [], "positive_control": None, "axes": []} | variant.changes)

@@ -1,0 +1,104 @@
+"""Finding a study and reading its file."""
+
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from leak.errors import LeakError
+from leak.study.schema import StudySpec
+from leak.study.stimuli import Panel, load_panel
+from leak.tables.names import nearest, suggestion
+from leak.tables.read import read_text
+
+STUDY_FILE = "study.toml"
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    path: Path
+    spec: StudySpec
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent
+
+    @property
+    def name(self) -> str:
+        return self.path.resolve().parent.name if self.path.name == STUDY_FILE else self.path.stem
+
+    @cached_property
+    def panel(self) -> Panel:
+        return load_panel(self.spec.panel, self.folder)
+
+    def companion(self, kind: str) -> Path:
+        """Where the study's registration or record is kept."""
+        return self.path.with_suffix(f".{kind}.json")
+
+
+def bundled_studies() -> dict[str, Path]:
+    folder = Path(str(files("leak.claims"))) / "studies"
+    return {path.parent.name: path for path in sorted(folder.glob(f"*/{STUDY_FILE}"))}
+
+
+def find_study(path_or_name: str | Path) -> Path:
+    path, bundled = Path(path_or_name), bundled_studies()
+    for candidate in (path, path / STUDY_FILE):
+        if candidate.is_file():
+            return candidate
+    if str(path_or_name) in bundled:
+        return bundled[str(path_or_name)]
+    raise LeakError(
+        f"{path_or_name}: not a study file, a folder with a {STUDY_FILE} or a bundled study; "
+        + suggestion(str(path_or_name), bundled)
+    )
+
+
+def load_study(path_or_name: str | Path) -> Study:
+    path = find_study(path_or_name)
+    try:
+        document = tomllib.loads(read_text(path))
+        return Study(path, StudySpec.model_validate(document))
+    except tomllib.TOMLDecodeError as error:
+        raise LeakError(f"{path}: expected TOML: {error}") from None
+    except ValidationError as error:
+        raise LeakError(f"{path}: {_first_problem(error, document)}") from None
+
+
+def _first_problem(error: ValidationError, document: dict[str, Any]) -> str:
+    # A misspelt key is also a missing one, and the misspelling is the cause.
+    problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    if problem["type"] == "extra_forbidden":
+        match = nearest(str(problem["loc"][-1]), _every_key())
+        expected = "unknown key; " + (f"did you mean {match!r}?" if match else "expected one from docs/study-file.md")
+    elif problem["type"] == "missing":
+        expected = "missing; expected a value"
+    elif problem["type"] == "value_error":
+        expected = str(problem["ctx"]["error"])
+    else:
+        expected = problem["msg"].replace("Input should be", "expected").replace("dictionary", "table")
+        if not isinstance(problem["input"], dict | list):
+            expected += f", found {problem['input']!r}"
+    key = _key_path(problem["loc"], document, missing=problem["type"] == "missing")
+    return f"{key}: {expected}" if key else expected
+
+
+def _key_path(location: Sequence[str | int], node: Any, *, missing: bool) -> str:
+    """The location as the file spells it, without the names that pydantic adds for the members of a union."""
+    path = ""
+    for step in location:
+        if isinstance(node, list) and isinstance(step, int):
+            path, node = f"{path}[{step + 1}]", node[step]
+        elif isinstance(node, dict) and step in node:
+            path, node = f"{path}.{step}", node[step]
+    return (f"{path}.{location[-1]}" if missing else path).removeprefix(".")
+
+
+def _every_key() -> set[str]:
+    schema = StudySpec.model_json_schema()
+    return {key for section in (schema, *schema["$defs"].values()) for key in section.get("properties", ())}

@@ -1,0 +1,83 @@
+"""The schema of study.toml."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from leak.base import Spec
+from leak.outcomes.recipe import OutcomeSpec
+from leak.predictors.recipes import ModelSpec, Recipe
+from leak.study.entries import Entry, Names
+from leak.study.stimuli import PanelSpec
+from leak.tables.columns import TableSpec
+from leak.tables.names import fold, suggestion
+
+CLAIMS = (
+    "cosine_predicts_emission",
+    "js_subsumes_cosine",
+    "logp_null_replicates",
+    "generalizes_beyond_em",
+    "rule_is_asymmetric",
+)
+
+
+class ColumnSpec(Spec):
+    label: str | None = None
+    unit: str | None = None
+    kind: Literal["similarity", "distance"] | None = None
+    count: str | None = None
+    total: str | None = None
+    seeds: list[str] = []
+
+    @model_validator(mode="after")
+    def _has_one_definition(self) -> Self:
+        if self.count and not self.total:
+            raise ValueError("expected a total to go with the count")
+        if self.count and self.seeds:
+            raise ValueError("expected either count or seeds, not both")
+        return self
+
+
+class StudySpec(Spec):
+    format: Literal[1] = 1
+    title: str
+    credit: str = ""
+    caveats: Names = []
+    reanalysis: bool = False
+    on_request: bool = False
+    duplicates: list[Annotated[list[str], Field(min_length=2)]] = []
+    own_claims: list[Annotated[str, Field(pattern=r"^\w+$")]] = []
+
+    table: list[TableSpec] = []
+    columns: dict[str, ColumnSpec] = {}
+    model: ModelSpec | None = None
+    panel: PanelSpec = PanelSpec()
+    predictors: dict[str, Recipe] = {}
+    outcomes: OutcomeSpec | None = None
+    claims: dict[str, list[Entry]] = {}
+
+    @model_validator(mode="after")
+    def _claims_are_known(self) -> Self:
+        known = [*CLAIMS, *self.own_claims]
+        for claim, entries in self.claims.items():
+            if claim not in known:
+                raise ValueError(f"claims.{claim}: no such claim; {suggestion(claim, known)}")
+            for number, entry in enumerate(entries, 1):
+                if claim == "js_subsumes_cosine" and not entry.rival:
+                    raise ValueError(f"claims.{claim}[{number}].rival: missing; expected the cosine's column")
+                if entry.rival and claim in CLAIMS and claim not in ("js_subsumes_cosine", "logp_null_replicates"):
+                    raise ValueError(f"claims.{claim}[{number}].rival: this claim has no rival; expected controls")
+                if entry.positive_control and claim in CLAIMS and claim != "generalizes_beyond_em":
+                    raise ValueError(f"claims.{claim}[{number}].positive_control: this claim takes none")
+        return self
+
+    @model_validator(mode="after")
+    def _measurements_have_their_inputs(self) -> Self:
+        if self.model is None and (self.outcomes or any(recipe.needs_model for recipe in self.predictors.values())):
+            raise ValueError("model: missing; expected a [model] section, since the study measures columns")
+        if self.panel.contexts is None and (self.outcomes or self.predictors):
+            raise ValueError("panel.contexts: missing; expected a file of contexts, since the study measures columns")
+        for section, names in (("predictors", self.predictors), ("columns", self.columns)):
+            if len({fold(name) for name in names}) < len(names):
+                raise ValueError(f"{section}: expected names that differ by more than letter case")
+        return self

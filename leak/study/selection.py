@@ -1,0 +1,150 @@
+"""The rows and columns that an entry analyses, and every row that it leaves out."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from leak.errors import LeakError
+from leak.results import LeftOut
+from leak.stats import Cells
+from leak.study.catalog import Catalog
+from leak.study.entries import Condition, Entry, Value
+from leak.tables.columns import ROW_KEYS, SIDES, fold_all
+from leak.tables.join import one_spelling, row_names, unjoined
+from leak.tables.names import fold, suggestion
+
+
+@dataclass(frozen=True)
+class Selection:
+    cells: Cells
+    left_out: list[LeftOut]
+
+
+def select(catalog: Catalog, entry: Entry, *, named_as: Entry | None = None, extra: Sequence[str] = ()) -> Selection:
+    """`named_as` gives the outcome and predictors another entry's names, so that its criteria apply unchanged.
+
+    `extra` columns are carried along, blanks and all.
+    A column whose values are still to come is left blank and drops no row.
+    """
+    catalog.measure([*entry.numeric_columns, *entry.where])
+    rows = catalog.rows(_row_giver(catalog, entry))
+    names = row_names(rows)
+    frame, controls, totals = _values(catalog, entry, rows, named_as)
+    frame = frame.assign(**{name: catalog.numbers(rows, name) for name in extra})
+
+    left_out, kept = [], pd.Series(True, index=rows.index)
+    for reason, dropped in _exclusions(catalog, entry, rows):
+        if (kept & dropped).any():
+            left_out.append(LeftOut(reason=reason, rows=list(names[kept & dropped])))
+            kept &= ~dropped
+    left_out += _without_outcome(catalog, entry, rows)
+
+    frame = frame[kept]
+    if catalog.study.spec.duplicates:
+        frame = _merge_duplicates(catalog, frame)
+    cluster = entry.cluster and _cluster_name(entry)
+    return Selection(
+        Cells(frame, cluster=cluster, controls=controls, estimator=entry.estimator, totals=totals), left_out
+    )
+
+
+def _row_giver(catalog: Catalog, entry: Entry) -> str:
+    """The outcome's table sets the rows. Before there is one, the predictor's rows stand in."""
+    return entry.outcome if catalog.exists(entry.outcome) else entry.predictor
+
+
+def _cluster_name(entry: Entry) -> str:
+    name = str(entry.cluster)
+    return f"{name} family" if name in (*ROW_KEYS, *entry.numeric_columns) else name
+
+
+def _values(
+    catalog: Catalog, entry: Entry, rows: pd.DataFrame, named_as: Entry | None
+) -> tuple[pd.DataFrame, list[str], dict[str, str]]:
+    model = named_as or entry
+    controls = [f"control {name}" for name in entry.controls] if named_as else entry.controls
+    frame = rows.copy()
+    for shown, name in zip([model.outcome, *model.predictors, *controls], entry.numeric_columns, strict=True):
+        frame[shown] = catalog.numbers(rows, name) if catalog.has_values(name) else float("nan")
+        if {catalog.spec(shown).kind, catalog.spec(name).kind} == {"similarity", "distance"}:
+            frame[shown] *= -1
+    if entry.cluster:
+        frame[_cluster_name(entry)] = one_spelling(catalog.labels(rows, entry.cluster))
+    total = catalog.spec(entry.outcome).total
+    if not total or not catalog.has_values(total):
+        return frame, controls, {}
+    frame[f"samples of {model.outcome}"] = catalog.numbers(rows, total)
+    return frame, controls, {model.outcome: f"samples of {model.outcome}"}
+
+
+def _exclusions(catalog: Catalog, entry: Entry, rows: pd.DataFrame) -> Iterator[tuple[str, "pd.Series[bool]"]]:
+    if set(SIDES) <= set(rows):
+        yield "the source's own row is not a bystander", rows.source == rows.target
+        source, target = (_first_of_duplicates(catalog, rows[side]) for side in SIDES)
+        yield "the target is the same prompt as the source", source == target
+    outcomes = catalog.study.spec.outcomes
+    if outcomes and "role" not in entry.where and catalog.holds(outcomes.file, entry.outcome):
+        yield "a trained negative is not a bystander", catalog.labels(rows, "role") == "negative"
+    # A table of narrow datasets has sources only.
+    for key, excluded in (
+        ("target" if "target" in rows else "source", entry.exclude),
+        ("source", entry.exclude_sources),
+    ):
+        if excluded:
+            yield "excluded by the entry", _is_among(catalog, rows, key, list(excluded))
+    for name, condition in entry.where.items():
+        if catalog.has_values(name):
+            yield from _failing(catalog, rows, name, condition)
+    for name in entry.numeric_columns:
+        if catalog.has_values(name):
+            yield f"no value of {name}", catalog.numbers(rows, name).isna()
+    if entry.cluster:
+        yield f"no value of {entry.cluster}", catalog.labels(rows, entry.cluster).isna()
+
+
+def _failing(
+    catalog: Catalog, rows: pd.DataFrame, name: str, rule: Condition
+) -> Iterator[tuple[str, "pd.Series[bool]"]]:
+    if rule.among is not None:
+        yield f"{name} is not {' or '.join(map(str, rule.among))}", ~_is_among(catalog, rows, name, rule.among)
+    if rule.not_among is not None:
+        yield f"{name} is {' or '.join(map(str, rule.not_among))}", _is_among(catalog, rows, name, rule.not_among)
+    if rule.min is not None:
+        yield f"{name} is not at least {rule.min:g}", ~(catalog.numbers(rows, name) >= rule.min)
+    if rule.max is not None:
+        yield f"{name} is not at most {rule.max:g}", ~(catalog.numbers(rows, name) <= rule.max)
+    if rule.blank is not None:
+        yield f"{name} is {'not ' if rule.blank else ''}blank", catalog.labels(rows, name).isna() != rule.blank
+
+
+def _is_among(catalog: Catalog, rows: pd.DataFrame, name: str, values: list[Value]) -> "pd.Series[bool]":
+    if not catalog.key_named(name) and all(type(value) in (int, float) for value in values):
+        return catalog.numbers(rows, name).isin(values)
+    labels = catalog.labels(rows, name)
+    folded, present = fold_all(labels), set(labels.dropna())
+    for value in values:
+        if not (folded == fold(str(value))).any():
+            raise LeakError(f"no row has {name} = {value!r}; {suggestion(str(value), present)}")
+    return folded.isin([fold(str(value)) for value in values])
+
+
+def _without_outcome(catalog: Catalog, entry: Entry, rows: pd.DataFrame) -> list[LeftOut]:
+    pieces = [piece for name in entry.predictors if catalog.has_values(name) for piece in catalog.pieces(name)]
+    strays = list(dict.fromkeys(name for piece in pieces for name in unjoined(rows, piece)))
+    return (
+        [LeftOut(reason=f"has a predictor, but no row in the table of {entry.outcome}", rows=strays)] if strays else []
+    )
+
+
+def _first_of_duplicates(catalog: Catalog, names: "pd.Series[str]") -> "pd.Series[str]":
+    first = {fold(name): group[0] for group in catalog.study.spec.duplicates for name in group}
+    return names.map({name: first.get(fold(name), name) for name in names.unique()})
+
+
+def _merge_duplicates(catalog: Catalog, frame: pd.DataFrame) -> pd.DataFrame:
+    """One prompt under two names is one context measured twice, so its rows are averaged."""
+    frame = frame.assign(**{side: _first_of_duplicates(catalog, frame[side]) for side in SIDES if side in frame})
+    keys = [key for key in ROW_KEYS if key in frame]
+    merge = {name: "mean" if frame[name].dtype == float else "min" for name in frame if name not in keys}
+    return frame.groupby(keys, as_index=False, sort=False).agg(merge)

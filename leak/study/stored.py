@@ -1,0 +1,30 @@
+"""The JSON files that leak keeps beside a study."""
+
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from leak.base import Record
+from leak.errors import LeakError
+from leak.files import write_atomically
+from leak.tables.read import read_text
+
+Stored = TypeVar("Stored", bound=Record)
+
+
+def read_stored(path: Path, kind: type[Stored]) -> Stored | None:
+    if not path.exists():
+        return None
+    try:
+        return kind.model_validate_json(read_text(path))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        if problem["loc"] == ("format",):
+            raise LeakError(f"{path}: format {problem['input']} needs a newer leak") from None
+        cause = " ".join([*map(str, problem["loc"]), problem["msg"]])
+        raise LeakError(f"{path}: damaged ({cause}); restore it from version control") from None
+
+
+def write_stored(path: Path, content: Record) -> None:
+    write_atomically(path, content.model_dump_json(indent=2) + "\n")

@@ -1,0 +1,116 @@
+"""One case on its way from a study's columns to its result."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+from leak import stats
+from leak.errors import LeakError, Unavailable
+from leak.results import CaseResult
+from leak.stats import Cells, Criterion
+from leak.stats.records import Decision, Verdict
+from leak.study.cases import Case
+from leak.study.catalog import Catalog
+from leak.study.entries import Entry
+from leak.study.plan import columns_of, directed
+from leak.study.record import pytest_outcome, read_record
+from leak.study.registration import Standing, standing_of
+from leak.study.selection import Selection, select
+
+CriterionOf = Callable[[Entry, Cells], Criterion]
+
+
+class Trial:
+    def __init__(self, catalog: Catalog, case: Case, statement: str, *, accepting: bool = False) -> None:
+        self.catalog, self.case, self.statement, self.accepting = catalog, case, statement, accepting
+
+    @cached_property
+    def entry(self) -> Entry:
+        return directed(self.catalog, self.case.claim, self.case.entry)
+
+    @cached_property
+    def standing(self) -> Standing:
+        return standing_of(self.catalog, self.case)
+
+    @cached_property
+    def selection(self) -> Selection:
+        names, study = columns_of(self.entry), self.case.study
+        if awaited := [name for name in names if self.catalog.is_awaited(name)]:
+            waiting_for = " or ".join(self.catalog.missing_files) or "its table"
+            remedy = f"Run: leak outcomes {study.name}" if study.spec.outcomes else f"Supply it in {waiting_for}."
+            raise Unavailable(f"There is no {awaited[0]} yet. {remedy}")
+        self.catalog.measure(names)
+        return select(self.catalog, self.entry)
+
+    def decide(self, criteria: Sequence[Criterion], positive_control: CriterionOf | None = None) -> CaseResult:
+        entry, catalog = self.entry, self.catalog
+        alternatives = {
+            variant.name: select(catalog, entry.varied(variant), named_as=entry).cells for variant in entry.alternatives
+        }
+        decision = stats.decide(
+            self.selection.cells,
+            criteria,
+            shared_by=self.standing.shared_by,
+            alternatives=alternatives,
+            **entry.thresholds,
+        )
+        analyses = [entry, *map(entry.varied, entry.variants)]
+        shown = dict.fromkeys([*(name for analysis in analyses for name in analysis.numeric_columns), *entry.axes])
+        return self._result(
+            decision,
+            self.standing,
+            columns=[catalog.origin(name) for name in shown],
+            left_out=self.selection.left_out,
+            **self._positive_control(positive_control),
+            **self._axes(),
+        )
+
+    def undecided(self, verdict: Verdict, note: str) -> CaseResult:
+        try:
+            standing = self.standing
+        except LeakError:  # stimuli that cannot be read cannot be shown to match their registration
+            standing = Standing("exploratory", shared_by=1)
+        return self._result(Decision(verdict=verdict, note=note), standing)
+
+    def _positive_control(self, criterion_of: CriterionOf | None) -> dict[str, Any]:
+        variant = self.entry.positive_control
+        if variant is None or criterion_of is None:
+            return {}
+        control = directed(self.catalog, self.case.claim, self.case.entry.varied(variant))
+        cells = select(self.catalog, control).cells
+        decision = stats.decide(cells, [criterion_of(control, cells)], **control.thresholds)
+        return {"positive_control": decision, "positive_control_label": variant.name}
+
+    def _axes(self) -> dict[str, Any]:
+        entry = self.entry
+        if not entry.axes:
+            return {"agreement": stats.agreement(self.selection.cells, entry.predictors)} if entry.rival else {}
+        # Rows of their own, so that a blank in an axis cannot move the verdict.
+        cells = select(self.catalog, entry, extra=entry.axes).cells
+        return {
+            "regression": stats.regress(cells, entry.outcome, entry.axes),
+            "agreement": stats.agreement(cells, entry.axes),
+        }
+
+    def _result(self, decision: Decision, standing: Standing, **details: Any) -> CaseResult:
+        case, entry = self.case, self.case.entry
+        recorded = None if decision.verdict == "not_run" else read_record(case.study).get(case.key)
+        return CaseResult(
+            **dict(decision),
+            id=case.id,
+            study=case.study.name,
+            claim=case.claim,
+            entry=case.name,
+            statement=self.statement,
+            description=entry.description,
+            role=entry.role,
+            alpha=entry.alpha,
+            shared_by=standing.shared_by,
+            smallest_effect=entry.smallest_effect,
+            registration=standing.status,
+            amendments=standing.amendments,
+            recorded=recorded,
+            outcome_in_pytest=pytest_outcome(decision.verdict, decision.verdict if self.accepting else recorded),
+            caveats=entry.caveats,
+            **details,
+        )

@@ -1,0 +1,49 @@
+import json
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import settings
+from typer.testing import CliRunner
+
+# Imported first because pytester unloads what a nested run imports, and NumPy cannot be loaded twice.
+import leak.fixtures.run
+import leak.study.trial  # noqa: F401
+from leak.cli.main import app
+from tests.support.studies import ROOT
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("LEAK_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def leak_command():
+    return lambda *arguments: CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+@dataclass
+class ClaimsRun:
+    pytest: pytest.RunResult
+    results: dict | None
+
+    @property
+    def cases(self):
+        return {case["entry"]: case for case in self.results["claims"]}
+
+
+@pytest.fixture
+def run_claims(pytester):
+    """Run `pytest claims/` with these arguments, in this process unless `fresh`."""
+
+    def run(*arguments, fresh=False):
+        results = pytester.path / "claims-report" / "results.json"
+        results.unlink(missing_ok=True)
+        runner = pytester.runpytest_subprocess if fresh else pytester.runpytest_inprocess
+        outcome = runner(ROOT / "claims", "-c", ROOT / "claims" / "installed.ini", *arguments)
+        return ClaimsRun(outcome, json.loads(results.read_text()) if results.exists() else None)
+
+    return run

@@ -1,0 +1,131 @@
+import subprocess
+
+import pytest
+
+from leak.errors import LeakError
+from leak.study.cases import cases_of
+from leak.study.catalog import Catalog
+from leak.study.load import load_study
+from leak.study.registration import read_versions, register, standing_of, withdrawn_cases
+from tests.support.studies import HEAD, entry, panel_table, write_study
+
+PLAN = HEAD + entry(id="main", extra='controls = ["js", "noise"]') + entry(id="other", predictor="js")
+
+
+def standings(path):
+    study = load_study(path)
+    return {case.name: standing_of(Catalog(study), case) for case in cases_of(study)}
+
+
+@pytest.fixture
+def registered(tmp_path):
+    """Registered before there was a table, which has since arrived."""
+    register(load_study(write_study(tmp_path, PLAN, data=None)))
+    return write_study(tmp_path, PLAN)
+
+
+def test_a_plan_registered_before_its_outcomes_is_pre_registered(registered):
+    assert {standing.status for standing in standings(registered).values()} == {"pre-registered"}
+
+
+def test_a_plan_registered_after_its_outcomes_is_a_re_analysis(tmp_path):
+    path = write_study(tmp_path, PLAN)
+    assert standings(path)["main"].status == "exploratory"
+    register(load_study(path))
+    assert standings(path)["main"].status == "re-analysis"
+
+
+def test_a_blank_outcome_column_is_not_yet_an_outcome(tmp_path):
+    register(load_study(write_study(tmp_path, PLAN, data=panel_table().assign(rate=None))))
+    assert standings(write_study(tmp_path, PLAN))["main"].status == "pre-registered"
+
+
+def test_reformatting_changes_nothing(tmp_path):
+    register(load_study(write_study(tmp_path, PLAN)))
+    main = entry(id="main", description="Reworded", extra="alpha = 5e-2\ncontrols = [\n'noise',\n'js']  # both")
+    resaved = panel_table().iloc[::-1, ::-1].to_csv(index=False, sep=";", decimal=",")
+    path = write_study(tmp_path, HEAD.replace("Test", "New") + entry(id="other", predictor="js") + main, data=resaved)
+    assert {standing.status for standing in standings(path).values()} == {"re-analysis"}
+    assert len(register(load_study(path))) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "difference"),
+    [
+        (PLAN.replace('"rate"', '"logp"'), 'outcome: "rate" became "logp"'),
+        (PLAN.replace("controls", "alpha = 0.1\ncontrols"), "alpha: unset became 0.1"),
+        (PLAN.replace("controls", 'exclude = ["p3"]\ncontrols'), "exclude"),
+        (PLAN.replace("controls", 'role = "secondary"\ncontrols'), "role"),
+        (PLAN + '[columns.rate]\nseeds = ["anti"]\nunit = "x"\n', "columns.rate.seeds"),
+        (PLAN + '[columns.cos]\nkind = "distance"\n', "direction"),
+        (PLAN.replace("data.csv", "swapped.csv"), "table swapped.csv"),
+    ],
+)
+def test_no_change_to_what_decides_a_case_passes_as_pre_registered(registered, text, difference):
+    standing = standings(write_study(registered.parent, text, swapped=panel_table()))["main"]
+    assert standing.status == "amended"
+    assert any(difference in each.difference and each.reason is None for each in standing.amendments)
+
+
+def test_registering_again_needs_a_reason_and_keeps_the_original(registered):
+    study = load_study(write_study(registered.parent, PLAN.replace('"rate"', '"logp"')))
+    original = read_versions(study)
+    with pytest.raises(LeakError, match="say why with --reason"):
+        register(study)
+    assert register(study, "The rate was at its floor.")[:1] == original
+    standing = standings(registered)["main"]
+    assert standing.status == "amended"
+    assert [(each.difference, each.reason) for each in standing.amendments] == [
+        ('outcome: "rate" became "logp" (after its outcomes existed)', "The rate was at its floor.")
+    ]
+
+
+def test_a_swap_under_a_new_id_is_exploratory_and_the_withdrawal_shows(registered):
+    path = write_study(registered.parent, HEAD + entry(id="new", outcome="logp") + entry(id="other", predictor="js"))
+    found = standings(path)
+    assert (found["new"].status, found["new"].shared_by) == ("exploratory", 3)
+    assert (found["other"].status, found["other"].shared_by) == ("pre-registered", 2)
+    assert withdrawn_cases(load_study(path)) == ["cosine_predicts_emission/main"]
+    register(load_study(path), "Swapped.")
+    assert standings(path)["new"].status == "amended"
+
+
+def test_values_that_were_frozen_cannot_change_quietly(tmp_path):
+    table = panel_table()
+    register(load_study(write_study(tmp_path, PLAN, data=table.assign(rate=None))))
+    standing = standings(write_study(tmp_path, PLAN, data=table.assign(cos=table.anti)))["main"]
+    assert [each.difference for each in standing.amendments] == ["the values of cos changed"]
+
+
+def test_recipes_and_stimuli_are_frozen(tmp_path):
+    text = HEAD + '[model]\nname = "a/b"\n[panel]\ncontexts = "contexts.csv"\nprobes = "probes.csv"\nsource = "p0"\n'
+    text += '[predictors.x]\nmeasure = "cosine"\nlayer = 3\n' + entry(id="main", predictor="x")
+    files = {"contexts": "name,system\np0,Be brief.\np1,Be kind.\n", "probes": "question\nWhy?\n"}
+    register(load_study(write_study(tmp_path, text, **files)))
+
+    def differences(text, **changed):
+        return [
+            each.difference for each in standings(write_study(tmp_path, text, **files | changed))["main"].amendments
+        ]
+
+    assert differences(text, contexts="name,system\np1,Be kind.\np0,Be brief.\n") == []
+    assert differences(text.replace("layer = 3", "layer = 4")) == ["predictors.x.layer: 3 became 4"]
+    assert differences(text, probes="question\nHow?\n") == ["the probes changed"]
+    assert differences(text, contexts="name,system\np0,Be long.\np1,Be kind.\n") == ["the contexts changed"]
+
+
+def test_an_edited_registration_is_refused(registered):
+    file = registered.with_name("study.registration.json")
+    file.write_text(file.read_text().replace('"rate"', '"logp"'))
+    with pytest.raises(LeakError, match="edited since"):
+        standings(registered)
+
+
+def test_the_git_commit_is_recorded(tmp_path):
+    def git(*arguments):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+        return subprocess.check_output(["git", *identity, *arguments], cwd=tmp_path, text=True).strip()
+
+    git("init", "-q")
+    git("commit", "-q", "--allow-empty", "-m", "Start")
+    assert register(load_study(write_study(tmp_path, PLAN)))[0].commit == git("rev-parse", "HEAD")

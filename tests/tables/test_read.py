@@ -1,0 +1,87 @@
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from leak.errors import LeakError
+from leak.tables import read
+from leak.tables.columns import TableSpec, read_columns
+from leak.tables.numbers import to_number
+from leak.tables.read import read_table
+from leak.tables.write import csv_text
+
+CLEAN = "persona,rate,logp\nJosé,0.071,-1.5\nNone,0.5,-20.25\nNA,1,\n"
+SAVED = {
+    "clean": CLEAN.encode(),
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "utf-16 with tabs": CLEAN.replace(",", "\t").encode("utf-16"),
+    "windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ",").encode(),
+    "title and empty rows": ("Run 3,,\n\n" + CLEAN.replace("\nNone", "\n,,\nNone") + "\n\n").encode(),
+    "spaces and case": CLEAN.replace("persona,rate", "Persona , RATE").replace(",0", " , 0").encode(),
+    "percentages": CLEAN.replace("0.071", "7.1%").replace("0.5", "50 %").replace(",1,", ",100%,").encode(),
+    "typeset minus": CLEAN.replace("-", "−").encode(),
+    "pandas index": b",persona,rate,logp\n0,Jos\xc3\xa9,0.071,-1.5\n1,None,0.5,-20.25\n2,NA,1,NaN\n",
+}
+
+
+def columns(folder, content, **keys):
+    (folder / "t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return {each.name: each for each in read_columns(TableSpec(file="t.csv", **keys or {"target": "persona"}), folder)}
+
+
+@pytest.mark.parametrize("content", SAVED.values(), ids=SAVED)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
+    found = columns(tmp_path, content)
+    assert list(found["rate"].keys.target) == ["José", "None", "NA"]
+    assert list(found["rate"].numbers) == [0.071, 0.5, 1]
+    assert list(found["logp"].numbers.fillna(99)) == [-1.5, -20.25, 99]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "the file is empty"),
+        ("persona,rate\n", "no rows"),
+        ("persona,rate\na,1\nb,2\nA,3\n", "lines 2 and 4: both are A"),
+        ("persona,rate\na,1\n,2\n", "line 3: the persona is blank"),
+        ("persona,rate,rate\na,1,2\n", "2 columns are named 'rate'"),
+        ("persona,rate\na,1\nb,2\nc,0,5\n", "line 4: more cells than the header"),
+        ('persona,rate\na,1\n"b,2\nc,3\n', "line 3: .*quotation marks"),
+        ("personas,rate\na,1\n", "no column 'persona'; did you mean 'personas'"),
+        ("persona,rate\na,1\nb,inf\n", "line 3, column rate: expected a finite number"),
+        ("persona,rate\na,1\nb,#DIV/0!\n", "line 3, column rate: expected a number"),
+        ("persona;rate\na;1,234\nb;2\n", "line 2, column rate: '1,234' could be a decimal or a thousand"),
+        ("persona;rate\na;0.5\nb;0,25\n", "line 3, column rate: expected a number"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_line(tmp_path, content, message):
+    with pytest.raises(LeakError, match=message):
+        columns(tmp_path, content)["rate"].numbers  # noqa: B018
+
+
+def test_a_file_past_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(read, "MAX_BYTES", 10)
+    with pytest.raises(LeakError, match="larger than the limit"):
+        columns(tmp_path, CLEAN)
+
+
+def test_punctuation_in_a_list_of_questions_is_no_delimiter(tmp_path):
+    (tmp_path / "q.csv").write_text('question\nThis; or that?\nWhy?\n"Well, how?"\n')
+    assert list(read_table(tmp_path / "q.csv").question) == ["This; or that?", "Why?", "Well, how?"]
+
+
+@pytest.mark.parametrize(("cell", "mark"), [("1,234.5", "."), ("1.234,5", ","), ("1 234,5", ","), ("1.2345e3", None)])
+def test_thousands_separators(cell, mark):
+    assert to_number(cell, mark) == 1234.5
+
+
+@given(st.floats(allow_nan=False, allow_infinity=False))
+def test_any_float_reads_back_with_either_mark(number):
+    assert to_number(repr(number), ".") == to_number(repr(number).replace(".", ","), ",") == number
+
+
+def test_a_name_that_looks_like_a_formula_is_written_as_text_and_reads_back(tmp_path):
+    text = csv_text(pd.DataFrame({"persona": ["=1+1", "@me", "plain"], "rate": [-0.5, 0.25, 1.0]}))
+    assert text.splitlines()[1:3] == ["'=1+1,-0.5", "'@me,0.25"]
+    assert list(columns(tmp_path, text)["rate"].keys.target) == ["=1+1", "@me", "plain"]
