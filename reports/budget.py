@@ -6,13 +6,16 @@ from typing import NamedTuple
 from leak.reports import outline
 from leak.results import Results
 
+PAGE_BYTES = 4_900_000
+
 # For the whole page. Small figures take what they need, and large ones share the rest equally.
 POINTS_DRAWN = 24_000
 POINTS_WITH_TOOLTIPS = 6_000
-CSV_ROWS = 8_000
 FOREST_ROWS = 3_000
-NAMES_LISTED = 8_000
-UNADJUSTED_PLOTS = 80
+NAMES_LISTED = 4_000
+UNADJUSTED_PLOTS = 60
+
+READABLE_LIST = 30
 
 
 class Budget(NamedTuple):
@@ -20,7 +23,6 @@ class Budget(NamedTuple):
 
     points_drawn: int
     points_with_tooltips: int
-    csv_rows: int
     forest_rows: int
     names_listed: int  # of rows left out for one reason
     unadjusted_plots: bool  # whether a residualised scatter also gets its plain twin
@@ -36,9 +38,8 @@ def share_out(results: Results) -> Budget:
     return Budget(
         points_drawn=max(_fair_share(points, POINTS_DRAWN), 40),
         points_with_tooltips=_fair_share(points, POINTS_WITH_TOOLTIPS),
-        csv_rows=_fair_share(points, CSV_ROWS),
         forest_rows=max(_fair_share(forests, FOREST_ROWS), 5),
-        names_listed=max(_fair_share(left_out, NAMES_LISTED), 5),
+        names_listed=min(max(_fair_share(left_out, NAMES_LISTED), 5), READABLE_LIST),
         unadjusted_plots=sum(bool(part.given) for part in parts) <= UNADJUSTED_PLOTS,
     )
 

@@ -4,30 +4,53 @@ import csv
 import hashlib
 import io
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from urllib.parse import quote
 
+from leak.files import write_atomically
 from leak.results import Results
 from leak.stats.records import Interval, Part
 
 Cell = str | float | None
+FOLDER = "report-data"
+LINK = re.compile(f'(?<=href="){FOLDER}/[^"]+')
 FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
 class Downloads:
-    """Links that hold their file. One too large for the page goes in `beside`, to be written next to it."""
+    """Each plot's rows. They go into their links as far as the page has room, and otherwise into files beside it."""
 
-    def __init__(self, most_rows: int) -> None:
-        self.most_rows = most_rows
-        self.beside: dict[str, str] = {}
+    def __init__(self) -> None:
+        self._beside: dict[str, str] = {}
 
     def link(self, part: Part) -> str:
         text = points_csv(part)
-        if len(part.points) <= self.most_rows:
-            return data_link(text)
-        path = f"data/{hashlib.sha256(text.encode()).hexdigest()[:16]}.csv"
-        self.beside[path] = text
+        path = f"{FOLDER}/{hashlib.sha256(text.encode()).hexdigest()[:16]}.csv"
+        self._beside[path] = text
         return path
+
+    def embed(self, html: str, most_bytes: int) -> str:
+        """Smallest first, so that as many links as possible need nothing but the page."""
+        room = most_bytes - len(html.encode())
+        embedded = {}
+        for path, uses in sorted(Counter(LINK.findall(html)).items(), key=lambda item: len(self._beside[item[0]])):
+            link = data_link(self._beside[path])
+            room -= uses * len(link)
+            if room < 0:
+                break
+            embedded[path] = link
+            del self._beside[path]
+        return LINK.sub(lambda match: embedded.get(match[0], match[0]), html)
+
+    def write_beside(self, folder: Path) -> None:
+        """Write what was not embedded, and remove what an earlier page left."""
+        for path, text in self._beside.items():
+            write_atomically(folder / path, text)
+        for file in folder.glob(f"{FOLDER}/{'[0-9a-f]' * 16}.csv"):
+            if f"{FOLDER}/{file.name}" not in self._beside:
+                file.unlink(missing_ok=True)
 
 
 def data_link(text: str) -> str:

@@ -10,8 +10,10 @@ FONT_SIZE = 9
 LINE_HEIGHT = 10
 LONGEST_LABEL = 130
 BESIDE = 6  # the gap between a point and a label that needs no leader line
-DISTANCES = (BESIDE, 14, 24, 36, 50, 66)
-DIRECTIONS = [(math.cos(angle), -math.sin(angle)) for angle in map(math.radians, (0, 180, 35, 145, -35, -145, 90, -90))]
+CLEARANCE = 7
+DISTANCES = (BESIDE, 10, 16, 24, 32, 44, 58, 74)
+ANGLES = (0, 180, 35, 145, -35, -145, 90, -90, 62, 118, -62, -118)
+DIRECTIONS = [(math.cos(angle), -math.sin(angle)) for angle in map(math.radians, ANGLES)]
 
 
 class Box(NamedTuple):
@@ -65,10 +67,13 @@ class Canvas:
         for row in range(box.top, box.bottom):
             self.rows[row] |= bits
 
-    def is_free(self, box: Box) -> bool:
+    def holds(self, box: Box) -> bool:
         frame = self.frame
-        if box.left < frame.left or box.right > frame.right or box.top < frame.top or box.bottom > frame.bottom:
-            return False
+        return (
+            frame.left <= box.left and box.right <= frame.right and frame.top <= box.top and box.bottom <= frame.bottom
+        )
+
+    def is_free(self, box: Box) -> bool:
         bits = _bits(box)
         return not any(row & bits for row in self.rows[box.top : box.bottom])
 
@@ -76,16 +81,20 @@ class Canvas:
         """Put a name at the nearest free spot to its point, or nowhere."""
         text = shorten(name, LONGEST_LABEL, FONT_SIZE)
         for distance, across, down, box in _spots(x, y, text_width(text, FONT_SIZE)):
-            if not self.is_free(box):
+            # Room at the far end, or the name would seem to belong to a point that sits there.
+            clear = box._replace(
+                left=box.left - CLEARANCE * (across < 0.1), right=box.right + CLEARANCE * (across > -0.1)
+            )
+            if not self.holds(box) or not self.is_free(clear):
                 continue
-            trail = [(round(x + across * step), round(y + down * step)) for step in range(BESIDE, distance, 2)]
+            trail = [(round(x + across * step), round(y + down * step)) for step in range(BESIDE, distance + 1, 2)]
             # A leader may start among its neighbours in a crowd, but crosses nothing after that.
-            if any(self.rows[row] >> column & 1 for column, row in trail[2:]):
+            if any(self.rows[row] >> column & 1 for column, row in trail[2:-1]):
                 continue
             self.take(box._replace(left=box.left - 2, right=box.right + 2))
             for column, row in trail:
                 self.take(Box(column - 1, row - 1, column + 1, row + 1))
-            leader = f"M{x} {y}L{trail[-1][0]} {trail[-1][1]}" if trail else ""
+            leader = f"M{x} {y}L{trail[-1][0]} {trail[-1][1]}" if distance > BESIDE else ""
             return Label(text, box.left, box.bottom - 2, leader)
         return None
 
@@ -96,7 +105,7 @@ def _bits(box: Box) -> int:
 
 def _spots(x: int, y: int, width: int) -> Iterator[tuple[int, float, float, Box]]:
     for distance in DISTANCES:
-        for across, down in DIRECTIONS:
+        for across, down in DIRECTIONS[:2] if distance == BESIDE else DIRECTIONS:
             left = round(x + across * distance - width * (1 - _side(across)) / 2)
             top = round(y + down * distance - LINE_HEIGHT * (1 - down) / 2)
             yield distance, across, down, Box(left, top, left + width, top + LINE_HEIGHT)

@@ -36,29 +36,43 @@ def by_study(results: Results) -> list[StudyGroup]:
     ]
 
 
+def summary_rows(cases: Sequence[CaseResult]) -> list[list[CaseResult]]:
+    """A row for each case that ran, and then one for all of a study's cases that did not run for one reason."""
+    idle = _grouped([case for case in cases if case.verdict == "not_run"], lambda case: f"{case.study}\n{case.note}")
+    return [*([case] for case in cases if case.verdict != "not_run"), *idle.values()]
+
+
 def anchor(name: str) -> str:
     """A fragment that depends on the name alone, so that a link holds from one run to the next."""
     return quote(name.removesuffix("]").replace("[", ":", 1), safe="/:")
 
 
+def column_label(case: CaseResult, name: str) -> str:
+    return next((column.label for column in case.columns if column.name == name), "") or name
+
+
 def column_title(case: CaseResult, name: str) -> str:
-    for column in case.columns:
-        if column.name == name:
-            return f"{column.label or name} ({column.unit})" if column.unit else column.label or name
-    return name
+    unit = next((column.unit for column in case.columns if column.name == name), None)
+    return f"{column_label(case, name)} ({unit})" if unit else column_label(case, name)
 
 
 def axis_title(case: CaseResult, part: Part, name: str, residuals: bool) -> str:
-    notes = ["A→B minus B→A"] * (part.antisymmetric_share is not None) + ["residual"] * residuals
-    return ", ".join([column_title(case, name), *notes])
+    title = column_label(case, name) if residuals else column_title(case, name)
+    if part.antisymmetric_share is not None:
+        title += ", A→B minus B→A"
+    return f"{title} (residual rank)" if residuals else title
 
 
 def case_title(case: CaseResult) -> str:
     """What is plotted against what, which tells cases apart where their claim does not."""
-    if not case.parts:
-        return case.entry or case.claim
-    predictors = dict.fromkeys(column_title(case, part.predictor) for part in case.parts)
-    return f"{column_title(case, case.parts[0].outcome)} vs. {' and '.join(predictors)}"
+    predictors = dict.fromkeys(column_label(case, part.predictor) for part in case.parts)
+    return f"{column_label(case, case.parts[0].outcome)} vs. {' and '.join(predictors)}"
+
+
+def tested_columns(case: CaseResult) -> list[ColumnOrigin]:
+    """Those that the verdict rests on, without the alternatives' and the other axes'."""
+    names = {name for part in case.parts for name in (part.predictor, part.outcome, *part.given)}
+    return [column for column in case.columns if column.name in names]
 
 
 def left_out(case: CaseResult) -> list[LeftOut]:

@@ -18,13 +18,14 @@ CONTROL_CHARACTERS = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 def write_report(results: Results, folder: Path) -> Path:
     """Write results.json and index.html, and return the page's path."""
     write_atomically(folder / "results.json", results.model_dump_json(indent=1) + "\n")
-    limits = budget.share_out(results)
-    files = downloads.Downloads(limits.csv_rows)
-    html = _environment().get_template("page.html").render(results=results, limits=limits, files=files)
-    for name, text in files.beside.items():
-        write_atomically(folder / name, text)
+    files = downloads.Downloads()
+    html = (
+        _environment().get_template("page.html").render(results=results, limits=budget.share_out(results), files=files)
+    )
+    html = files.embed(CONTROL_CHARACTERS.sub("\N{REPLACEMENT CHARACTER}", html), budget.PAGE_BYTES)
+    files.write_beside(folder)
     page = folder / "index.html"
-    write_atomically(page, CONTROL_CHARACTERS.sub("\N{REPLACEMENT CHARACTER}", html))
+    write_atomically(page, html)
     return page
 
 

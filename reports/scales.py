@@ -35,7 +35,7 @@ class Scale:
         share = (value - self.low) / (self.high - self.low)
         return round(self.start + min(max(share, 0), 1) * (self.end - self.start))
 
-    def ticks(self, most: int = 6) -> list[Tick]:
+    def ticks(self, most: int) -> list[Tick]:
         least_step = (self.high - self.low) / most
         power = math.floor(math.log10(least_step))
         step = next(step for factor in (*ROUND_NUMBERS, 10) if (step := factor * 10.0**power) >= least_step)

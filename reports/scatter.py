@@ -68,7 +68,7 @@ def lay_out(points: Sequence[Point], *, residuals: bool, most: int) -> Scatter:
     values = evenly(sorted(_values(points, residuals), key=lambda value: value.x), most)
     ends = [end for value in values for end in (value.y, *(value.interval or ()))]
     y = Scale.around(ends, FRAME_BOTTOM, FRAME_TOP)
-    y_ticks = y.ticks()
+    y_ticks = y.ticks(8)
     frame = Box(max(text_width(tick.text, 10) for tick in y_ticks) + 10, FRAME_TOP, WIDTH - 6, FRAME_BOTTOM)
     x = Scale.around([value.x for value in values], frame.left, frame.right)
     marks = [Mark(value.point.label, x(value.x), y(value.y)) for value in values]
@@ -81,11 +81,11 @@ def lay_out(points: Sequence[Point], *, residuals: bool, most: int) -> Scatter:
     return Scatter(
         frame=frame,
         height=series[-1].key.y + 10 if series[-1].key else LEGEND_TOP - 10,
-        x_ticks=x.ticks(),
+        x_ticks=[tick for tick in x.ticks(7) if tick.position + text_width(tick.text, 10) / 2 <= WIDTH],
         y_ticks=y_ticks,
         series=series,
         error_bars="".join(f"M{at} {top}V{bottom}" for at, top, bottom in bars),
-        labels=_labels(marks, frame),
+        labels=_labels(_without_shared_ending(_without_groups(groups) if distinct else marks), frame),
         drawn=len(marks),
         dense=len(marks) > LABEL_ALL_UP_TO,
         merged_groups=0 if distinct or len(groups) == 1 else len(groups),
@@ -118,6 +118,20 @@ def _series(groups: dict[str, list[Mark]], left: int) -> list[Series]:
         series.append(Series(f"g{shape}{' hollow' * hollow}", SHAPES[shape], marks, Mark(name, x, y)))
         x += width
     return series
+
+
+def _without_groups(groups: dict[str, list[Mark]]) -> list[Mark]:
+    """Where a point's shape tells its source, its name need only tell its target."""
+    return [
+        mark._replace(name=mark.name.removeprefix(f"{group} → ")) for group, marks in groups.items() for mark in marks
+    ]
+
+
+def _without_shared_ending(marks: list[Mark]) -> list[Mark]:
+    """A behaviour that every name ends with tells no point from another."""
+    ending = ", " + marks[0].name.rpartition(", ")[2]
+    shared = all(mark.name.endswith(ending) for mark in marks)
+    return [mark._replace(name=mark.name.removesuffix(ending)) for mark in marks] if shared else marks
 
 
 def _labels(marks: list[Mark], frame: Box) -> list[Label]:

@@ -8,6 +8,8 @@ from leak.stats.records import Decision, Part
 
 VERDICT_WIDTH = len("       inconclusive  ")
 HANGING_INDENT = 7
+WIDE = 105  # enough for a case's figures and the size that it needs, on one line
+LONGEST_REASON = 400
 NO_BREAK = "\N{NO-BREAK SPACE}"
 
 
@@ -16,8 +18,8 @@ def summary_lines(results: Results, width: int) -> list[str]:
     lines: list[str] = []
     for statement, cases in outline.by_claim(results):
         lines += _wrap(statement, width)
-        for case in cases:
-            lines += _case_lines(case, width)
+        for row in outline.summary_rows(cases):
+            lines += _row_lines(row, width)
         lines.append("")
     if results.partial:
         lines += _wrap(f"PARTIAL RUN: {results.partial}", width)
@@ -27,27 +29,31 @@ def summary_lines(results: Results, width: int) -> list[str]:
     return lines + _wrap(tally if results.claims else "No case was run.", width)
 
 
-def _case_lines(case: CaseResult, width: int) -> list[str]:
+def _row_lines(row: list[CaseResult], width: int) -> list[str]:
+    case = row[0]
+    heading = ", ".join([wording.case_name(case), *(other.entry for other in row[1:])])
+    if case.verdict != "not_run":
+        news = wording.news(case)
+        tags = [case.registration, "secondary" if case.role == "secondary" else "", news and f"NEWS: {news}"]
+        heading += f" ({', '.join(filter(None, tags))})"
     verdict = wording.VERDICTS[case.verdict]
-    news = wording.news(case)
-    tags = [case.registration, "secondary" if case.role == "secondary" else "", news and f"NEWS: {news}"]
-    heading = f"{wording.case_name(case)} ({', '.join(filter(None, tags))})"
     lines = _wrap(heading, width, f"  {verdict.grade.upper():4} {verdict.name}".ljust(VERDICT_WIDTH))
-    for detail in _details(case):
+    for detail in _details(case, width):
         lines += _wrap(detail, width, " " * HANGING_INDENT)
     return lines
 
 
-def _details(case: CaseResult) -> list[str]:
+def _details(case: CaseResult, width: int) -> list[str]:
     if case.verdict in ("not_run", "undefined"):
-        return [case.note]
+        return [textwrap.shorten(case.note, LONGEST_REASON, placeholder=" …")]
     units = wording.independent_units(case)
     one_row_a_unit = case.design and case.design.units == case.n
     size = f"n = {units}" if one_row_a_unit else " in ".join(filter(None, [wording.rows_used(case), units]))
+    deciding_p = wording.p_against(case) or wording.adjusted_p(case) or wording.p_value(case.p)
     power = wording.power_level(case)
-    if power and (shortfall := wording.power_shortfall(case)):
+    if width >= WIDE and (shortfall := wording.power_shortfall(case)):
         power += f" ({shortfall})"
-    facts = [size, wording.p_value(case.p), wording.adjusted_p(case), power]
+    facts = [size, deciding_p, power]
     if len(case.parts) < 2:
         return [_phrases(_effect(case), *facts)]
     parts = [_phrases(_effect(part), f"{wording.part_name(part)}: {part.verdict}") for part in case.parts]

@@ -49,12 +49,28 @@ def percent(share: float | None) -> str:
 def p_value(p: float | None, name: str = "p") -> str:
     if p is None:
         return ""
+    if p >= 0.995:
+        return f"{name} > 0.99"
     # Three places near the usual thresholds, so that 0.054 never reads as 0.05.
     return f"{name} < 0.001" if p < 0.001 else f"{name} = {p:.{3 if p < 0.1 else 2}f}"
 
 
 def adjusted_p(decision: Decision) -> str:
     return "" if decision.p_adjusted == decision.p else p_value(decision.p_adjusted, "adj. p")
+
+
+def p_against(decision: Decision) -> str:
+    """For a refuted claim, the p that refuted it: its own p is near 1, and would read as no evidence."""
+    refuting = [part.p_refute for part in decision.parts if part.verdict == "refuted" and part.p_refute is not None]
+    return p_value(min(refuting), "p against") if refuting and decision.verdict == "refuted" else ""
+
+
+def note_beyond_parts(case: CaseResult) -> str:
+    """What a case's note says that its parts' own notes do not."""
+    note = case.note
+    for part in case.parts:
+        note = note.replace(f'On "{part.statement}": {part.note}', "").removeprefix(part.note).strip()
+    return note
 
 
 def counted(count: int, singular: str, plural: str = "") -> str:
@@ -78,7 +94,7 @@ def power_shortfall(decision: Decision) -> str:
     needed = decision.power_analysis and decision.power_analysis.units_needed
     if not needed or not decision.design or needed <= decision.design.units:
         return ""
-    return f"80% needs {needed:,}"
+    return f"{needed:,} {decision.design.unit} for 80%"
 
 
 def part_name(part: Part) -> str:

@@ -14,6 +14,7 @@ from tests.reports import records
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="chromium is not on PATH")
+BOXES = "names => names.map(name => name.getBBox()).map(({x, y, width, height}) => ({x, y, width, height}))"
 UNFOLD = "document.querySelectorAll('details').forEach(fold => fold.open = true)"
 
 
@@ -83,7 +84,7 @@ def test_users_text_stays_text_in_the_page_and_its_downloads(visit):
 
 def test_the_names_in_a_crowded_scatter_do_not_collide(visit):
     page = visit(records.results(records.case(parts=[records.part(points=records.points(40))])))
-    boxes = [name.bounding_box() for name in page.locator(".placed text").all()]
+    boxes = page.locator(".placed text").evaluate_all(BOXES)
     assert len(boxes) >= 20
     for one, other in combinations(boxes, 2):
         across = min(box["x"] + box["width"] for box in (one, other)) - max(one["x"], other["x"])

@@ -46,6 +46,11 @@ def test_a_residualised_plot_draws_the_residuals():
     assert left.y < right.y  # it falls, as y grows downward
 
 
+def test_a_name_drops_what_its_shape_and_its_neighbours_already_say():
+    points = [Point(label=f"{a} → {b}, refusal", group=a, x=x, y=x) for x, (a, b) in enumerate(["ab", "cd"])]
+    assert {label.text for label in scatter.lay_out(points, residuals=False, most=40).labels} == {"b", "d"}
+
+
 def test_an_abridged_forest_keeps_the_first_the_best_and_the_extremes():
     rows = records.estimates("layer", 100)
     shown = {row.label for row in forest.abridge([rows[50], *rows[:50], *rows[51:]], 5, "layer 7")}

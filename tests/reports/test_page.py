@@ -53,7 +53,7 @@ def test_the_summary_gives_each_verdict_with_its_figures(html_of):
         "27 targets",
         "p = 0.007",
         "power 45%",
-        "80% needs 72",
+        "72 targets for 80%",
         "re-analysis · secondary",
     ]:
         assert expected in summary
@@ -63,7 +63,7 @@ def test_a_case_shows_all_that_its_record_holds(html_of):
     text = text_of(html_of(records.results(records.full_case())))
     for expected in [
         "One part is undecided.",
-        "JS (nats), A→B minus B→A, residual",
+        "JS, A→B minus B→A (residual rank)",
         "layer 1, p = 0.031",
         "28% of the outcome's variance",
         "seeds 0 and 137: ρ = +0.88",
@@ -86,6 +86,18 @@ def test_a_case_shows_all_that_its_record_holds(html_of):
         "logp_null_replicates[old]",
     ]:
         assert expected in text
+
+
+def test_a_refuted_case_shows_the_p_that_refuted_it(html_of):
+    refuted = records.case(verdict="refuted", p=0.99, parts=[records.part(verdict="refuted", p_refute=0.004)])
+    assert "p against = 0.004" in text_of(html_of(records.results(refuted))).partition("Study · ")[0]
+
+
+def test_each_reason_for_a_verdict_is_given_once(html_of):
+    null = records.full_case().parts[1]
+    note = f'On "{null.statement}": {null.note} About 108 targets would decide it.'
+    text = text_of(html_of(records.results(records.full_case(note=note))))
+    assert text.count(null.note) == text.count("About 108 targets would decide it.") == 1
 
 
 def test_the_page_says_once_what_a_local_hash_cannot_prove(html_of):
@@ -161,5 +173,7 @@ def test_two_hundred_large_cases_stay_under_five_megabytes_and_lose_no_data(tmp_
     cases = [large.model_copy(update={"id": f"{large.id}{index}"}) for index in range(200)]
     page = write_report(records.results(*cases), tmp_path)
     assert page.stat().st_size < 5_000_000
-    beside = re.search(r'href="(data/[^"]*)"', page.read_text(encoding="utf-8"))[1]
+    beside = re.search(r'href="(report-data/[^"]*)"', page.read_text(encoding="utf-8"))[1]
     assert len((tmp_path / beside).read_bytes().splitlines()) == 1 + 240
+    write_report(records.every_verdict(), tmp_path)
+    assert not (tmp_path / beside).exists()

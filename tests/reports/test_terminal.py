@@ -9,9 +9,9 @@ def test_the_summary_gives_each_claim_case_and_part():
     for expected in [
         "JS predicts leakage, and cosine adds nothing to it.",
         "PASS supported panel/plain (re-analysis)",
-        "ρ +0.47 [+0.11, +0.72] n = 27 targets p = 0.007 adj. p = 0.014 power 45%",
+        "ρ +0.47 [+0.11, +0.72] n = 27 targets adj. p = 0.014 power 45%",
         "FAIL refuted matrix/overturned (re-analysis, secondary, NEWS: was supported)",
-        "not run panel/large (re-analysis) It needs a GPU.",
+        "not run panel/large It needs a GPU.",
         "inconclusive panel/full (amended)",
         "ρ −0.61 [−0.80, −0.33] js given cos: supported",
     ]:
@@ -23,6 +23,11 @@ def test_the_summary_gives_each_claim_case_and_part():
 def test_no_line_is_wider_than_the_terminal(width):
     results = records.results(*records.every_verdict().claims, records.case("long" * 60))
     assert max(map(len, summary_lines(results, width))) <= width
+
+
+def test_cases_that_did_not_run_for_one_reason_share_a_line():
+    lines = summary_lines(records.results(records.bare_case("one"), records.bare_case("two")), 80)
+    assert [" ".join(line.split()) for line in lines[1:3]] == ["not run panel/one, two", "It needs a GPU."]
 
 
 def test_a_partial_run_says_so():
