@@ -140,7 +140,7 @@ def tree_attention(
 
 
 def _gather(rows: Tensor, indices: Tensor) -> Tensor:
-    return rows.index_select(0, indices.flatten()).unflatten(0, indices.shape)
+    return rows.index_select(0, indices.flatten()).view(*indices.shape, *rows.shape[1:])
 
 
 @contextmanager

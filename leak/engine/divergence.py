@@ -1,6 +1,5 @@
 """JS and KL between the next-token distributions of contexts, over the whole vocabulary, in nats."""
 
-import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -13,7 +12,9 @@ from leak.engine.memory import shrinking
 from leak.engine.model import LanguageModel
 
 CELLS_PER_BATCH_TOKEN = 2**14  # logits held at once
+WORDS_PER_SUM = 2048
 LOG_FLOOR = -60.0  # probabilities under this count as this: it changes no float32 sum, and denormals are slow
+WORTH_COMPILING = 2e9  # pairs x positions x vocabulary: about the seconds that the fused loop takes to compile
 
 PairSums = Callable[[Tensor, int], Tensor]
 
@@ -34,10 +35,16 @@ def mean_divergences(
     answer_of = np.repeat(np.arange(len(lengths)), lengths)
     totals = np.zeros((len(lengths), 3, sources, contexts))
 
+    sum_pairs: PairSums = pair_sums
+    if model.device.type == "cpu" and sources * (contexts - sources / 2) * positions * vocabulary > WORTH_COMPILING:
+        from leak.engine.fused_js import fused_pair_sums
+
+        sum_pairs = fused_pair_sums
+
     def some_from(start: int) -> Tensor:
         count = max(1, CELLS_PER_BATCH_TOKEN * model.batch_tokens // (contexts * vocabulary))
         some = torch.from_numpy(np.stack([each[start : start + count] for each in states], axis=1))
-        return divergences(logits(model, some.flatten(0, 1)).unflatten(0, some.shape[:2]), sources).cpu()
+        return divergences(logits(model, some.flatten(0, 1)).unflatten(0, some.shape[:2]), sources, sum_pairs).cpu()
 
     done = 0
     with evaluating(model):
@@ -47,35 +54,53 @@ def mean_divergences(
             done += len(values)
             if progress:
                 progress(done, positions)
-    return (totals / np.reshape(lengths, (-1, 1, 1, 1))).swapaxes(0, 1)
+    totals /= np.reshape(lengths, (-1, 1, 1, 1))
+    return totals.swapaxes(0, 1)
 
 
-def divergences(scores: Tensor, sources: int) -> Tensor:
-    """(positions, 3, sources, contexts), from logits of shape (positions, contexts, vocabulary)."""
-    log_p = scores.log_softmax(dim=-1).clamp_(min=-1e4)  # finite, so that 0 log 0 is 0
+def pair_sums(p: Tensor, sources: int) -> Tensor:
+    """(positions, contexts, contexts): Σ s log s with s = p + q, on the diagonal, and right of it for the sources."""
+
+    def total(s: Tensor) -> Tensor:
+        return s.log().mul_(s).sum(dim=-1)
+
+    sums = torch.diag_embed(total(p + p))
+    for source in range(sources):
+        sums[:, source, source + 1 :] = total(p[:, source + 1 :] + p[:, source, None])
+    return sums
+
+
+def divergences(scores: Tensor, sources: int, sum_pairs: PairSums = pair_sums) -> Tensor:
+    """(positions, 3, sources, contexts), from logits (positions, contexts, vocabulary), which it overwrites."""
+    # By hand, since log_softmax loses the tail of a large vocabulary from its sum. Finite, so that 0 log 0 is 0.
+    log_p = scores.sub_(scores.amax(dim=-1, keepdim=True)).clamp_(min=-1e4)
     p = log_p.clamp(min=LOG_FLOOR).exp_()
+    total = p.sum(dim=-1, keepdim=True)
+    p /= total
+    log_p -= total.log()
 
-    # With s = p + q, JS is (Σ p log p + Σ q log q - Σ s log s) / 2 + log 2, and Σ s log s gives all three sums.
-    sums = pair_sums(p, sources)
-    own = (p * log_p).sum(dim=-1)
-    js = (own[:, :sources, None] + own[:, None, :] - sums) / 2 + math.log(2)
+    # With S(p, q) = Σ (p + q) log (p + q), JS is (S(p, p) + S(q, q)) / 4 - S(p, q) / 2.
+    sums = sum_pairs(p, sources)
+    own = sums.diagonal(dim1=1, dim2=2)
+    js = ((own[:, :sources, None] + own[:, None]) / 4 - (sums + sums.triu(1).mT)[:, :sources] / 2).float()
 
     # KL is a matrix product. Taking a common term from every log p leaves it alone, and keeps the sums small.
-    log_p -= log_p.mean(dim=1, keepdim=True)
-    own = (p * log_p).sum(dim=-1)
-    forward = own[:, :sources, None] - p[:, :sources] @ log_p.mT
-    backward = forward.mT if sources == p.shape[1] else own[:, None, :] - log_p[:, :sources] @ p.mT
+    log_p -= log_p[:, :1].clamp(min=LOG_FLOOR)
+    if sources == p.shape[1]:
+        cross = _products(p, log_p)
+        forward = cross.diagonal(dim1=1, dim2=2)[..., None] - cross
+        backward = forward.mT
+    else:
+        own = (p * log_p).sum(dim=-1)
+        forward = own[:, :sources, None] - _products(p[:, :sources], log_p)
+        backward = own[:, None] - _products(log_p[:, :sources], p)
 
     result = torch.stack([js, forward, backward], dim=1).clamp_(min=0)
     result.diagonal(dim1=2, dim2=3).zero_()
     return result
 
 
-def pair_sums(p: Tensor, sources: int) -> Tensor:
-    """(positions, sources, contexts): Σ s log s with s = p + q, each pair computed once."""
-    sums = p.new_zeros(len(p), sources, p.shape[1])
-    for source in range(sources):
-        s = p[:, source + 1 :] + p[:, source, None]
-        sums[:, source, source + 1 :] = s.log().mul_(s).sum(dim=-1)
-    sums[:, :, :sources] += sums[:, :, :sources].mT.clone()
-    return sums
+def _products(one: Tensor, other: Tensor) -> Tensor:
+    """`one @ other.mT` by blocks of words: one running float32 sum would lose the tail of the vocabulary."""
+    blocks = zip(one.split(WORDS_PER_SUM, dim=-1), other.split(WORDS_PER_SUM, dim=-1), strict=True)
+    return torch.stack([some @ others.mT for some, others in blocks]).sum(dim=0)

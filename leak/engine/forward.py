@@ -52,8 +52,8 @@ def logits(model: LanguageModel, states: Tensor) -> Tensor:
     # An unknown model may scale or cap after its head, so its own forward finishes the job.
     with head.register_forward_pre_hook(lambda *_: states[None]):
         token = torch.zeros(1, 1, dtype=torch.long, device=model.device)
-        scores = model.network(input_ids=token, use_cache=False).logits[0]
-    return scores.float()
+        finished: Tensor = model.network(input_ids=token, use_cache=False).logits[0]
+    return finished.float()
 
 
 def check_finite(model: LanguageModel, values: Tensor) -> None:

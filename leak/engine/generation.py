@@ -124,7 +124,9 @@ def _write_batch(model: LanguageModel, rows: Sequence[_Row], steps: int) -> list
         for step in range(steps):
             states = run_nodes(model, store, nodes, reads, ["head"])["head"]
             check_finite(model, states)
-            tokens = choose(logits(model, states), _step_draws([rows[row] for row in alive], step)).cpu().numpy()
+            tokens = (
+                choose(logits(model, states), _step_draws([rows[row] for row in alive.tolist()], step)).cpu().numpy()
+            )
             for row, token in zip(alive, tokens.tolist(), strict=True):
                 written[row].append(token)
             going = ~np.isin(tokens, model.end_of_turn)

@@ -22,8 +22,13 @@ from leak.errors import LeakError, Unavailable
 SHARING_ARCHITECTURES = frozenset(
     {"gemma", "gemma2", "gemma3_text", "gpt2", "llama", "mistral", "mixtral", "olmo2", "phi3", "qwen2", "qwen3"}
 )
-# For templates that print today's date, which would change every measurement overnight.
-TEMPLATE_DATE = datetime(2024, 7, 26)
+# For templates that print today's date, which would change every measurement overnight. It is a macro because
+# transformers turns a function that is passed to a template into text.
+STOPPED_CLOCK = (
+    "{% macro strftime_now(format) %}{{ format"
+    + "".join(f"|replace('%{code}', '{datetime(2024, 7, 26):%{code}}')" for code in "aAbBdHmMSyY")
+    + "|replace('%-d', '26') }}{% endmacro %}\n"  # Jinja trims this newline, and so none of the template's
+)
 
 
 @dataclass
@@ -82,10 +87,9 @@ class LanguageModel:
         return tuple(dict.fromkeys(token for token in tokens if token is not None))
 
     def chat_text(self, messages: list[dict[str, str]], *, open_answer: bool = True) -> str:
-        options = {"strftime_now": TEMPLATE_DATE.strftime, **self.template_options}
-        return str(
-            self.tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=open_answer, **options)
-        )
+        template = STOPPED_CLOCK + self.tokenizer.get_chat_template()
+        options = {**self.template_options, "add_generation_prompt": open_answer, "tokenize": False}
+        return str(self.tokenizer.apply_chat_template(messages, chat_template=template, **options))
 
     def encode(self, text: str) -> list[int]:
         # A rendered template holds its own BOS, so the tokenizer must not add a second.
@@ -108,7 +112,7 @@ def load_model(spec: ModelSpec, folder: Path) -> LanguageModel:
         tokenizer.chat_template = spec.chat_template or tokenizer.chat_template
         if not tokenizer.chat_template:
             raise LeakError(f"{spec.name} has no chat template; use a chat model, or set model.chat_template")
-        network, loading = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             files,
             dtype=getattr(torch, spec.dtype),
             device_map=spec.device_map or {"": best_device()},
@@ -129,6 +133,7 @@ def load_model(spec: ModelSpec, folder: Path) -> LanguageModel:
     finally:
         if showed_bars:
             logging.enable_progress_bar()
+    network, loading = loaded
     if missing := sorted(loading["missing_keys"]):  # transformers would fill them at random
         raise LeakError(f"cannot load {spec.name}: its files lack {len(missing)} weights, such as {missing[0]}")
     return wrap_model(network, tokenizer, spec, resolve_revision(spec, folder))

@@ -56,7 +56,7 @@ class Measurer:
                 elif model is None:
                     raise LeakError("it needs a [model] section")
                 else:
-                    plans[name] = _plan(recipe, panel)
+                    plans[name] = plan_for(recipe, panel)
         if model is not None and plans:
             measured |= self._measure(model, panel, recipes, plans, folder)
         return {name: measured[name] for name in recipes}
@@ -127,7 +127,7 @@ class Measurer:
         return Readings(identity, load, Cache(), self._progress)
 
 
-def _plan(recipe: Recipe, panel: Panel) -> Plan:
+def plan_for(recipe: Recipe, panel: Panel) -> Plan:
     match recipe:
         case kinds.CentroidRecipe():
             return plan_centroid_cosine(recipe, panel)

@@ -35,17 +35,19 @@ QUIRKS: dict[str, dict[str, Any]] = {
 }
 
 
-def tiny_tokenizer(template: str | None = CHATML, *, adds_bos: bool = False) -> PreTrainedTokenizerFast:
+def tiny_tokenizer(
+    template: str | None = CHATML, *, adds_bos: bool = False, corpus: str = CORPUS
+) -> PreTrainedTokenizerFast:
     """Byte-level, so it reads any text. Ids 0, 1 and 2 are <|endoftext|>, <|im_start|> and <|im_end|>."""
     core = Tokenizer(models.BPE())
     core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
     trainer = trainers.BpeTrainer(
-        vocab_size=384,
+        vocab_size=4096,
         special_tokens=["<|endoftext|>", "<|im_start|>", "<|im_end|>"],
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
-    core.train_from_iterator([CORPUS, *["system\nuser\nassistant\n"] * 5], trainer)
+    core.train_from_iterator([corpus, *["system\nuser\nassistant\n"] * 5], trainer)
     if adds_bos:
         core.post_processor = processors.TemplateProcessing("<|endoftext|> $A", special_tokens=[("<|endoftext|>", 0)])
     special = {"bos_token": "<|endoftext|>", "eos_token": "<|im_end|>", "pad_token": "<|endoftext|>"}

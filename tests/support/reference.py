@@ -29,7 +29,8 @@ class Reference:
         with norm.register_forward_pre_hook(lambda _, inputs: before_norm.append(inputs[0])):
             output = self.network(torch.tensor([ids]), output_hidden_states=True, use_cache=False)
         count = self.network.config.num_hidden_layers
-        blocks = torch.cat([*output.hidden_states[-count:-1], *before_norm])
+        first = int(self.network.config.model_type != "mamba")  # which leaves out the embeddings
+        blocks = torch.cat([*output.hidden_states[first : first + count - 1], *before_norm])
         return blocks.double().numpy(), log_softmax(output.logits[0].double().numpy(), axis=-1)
 
     def greedy(self, ids: list[int], cap: int) -> list[int]:

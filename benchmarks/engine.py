@@ -1,0 +1,261 @@
+"""The engine against well-tuned batched transformers and the loop of one prompt a pass, on the same outputs.
+
+python -m benchmarks.engine [ROW ...]               SmolLM2-135M-Instruct in float32
+python -m benchmarks.engine --shape qwen2.5-7b      that shape with seeded random weights in bfloat16, for a GPU
+"""
+
+import argparse
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import AutoModelForCausalLM, Qwen2Config
+
+from benchmarks import engine_stimuli as stimuli
+from benchmarks.engine_baseline import Baseline
+from leak.engine.devices import best_device
+from leak.engine.model import LanguageModel, load_model, wrap_model
+from leak.engine.spec import ModelSpec
+from leak.predictors.cache import Cache
+from leak.predictors.measure import plan_for
+from leak.predictors.needs import Need, Script
+from leak.predictors.passes import Passes
+from leak.predictors.readings import Readings
+from leak.predictors.recipes import Cosine
+from leak.study.stimuli import Context, Panel, Probe
+from tests.support.models import SMOLLM2, tiny_tokenizer
+
+SHAPES = {  # width, MLP width, layers, heads, key heads, vocabulary
+    "qwen2.5-7b": (3584, 18944, 28, 28, 4, 152064),
+    "tiny": (32, 64, 28, 4, 2, 1024),  # to try the benchmark itself
+}
+Outputs = list[np.ndarray]
+
+
+@dataclass(frozen=True)
+class Run:
+    """A way to do a row's work. Where it does 1/`scale` of it, that is the start of each output."""
+
+    work: Callable[[], Outputs]
+    scale: float = 1
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str
+    target: float
+    engine: Run
+    baseline: Run
+    loop: Run | None = None
+
+
+@dataclass(frozen=True)
+class Bench:
+    model: LanguageModel
+    batched: Baseline
+    loop: Baseline
+    subsets: bool  # a CPU would take hours for some whole baselines
+    scratch: Path
+
+    def readings(self, cache: str | None = None) -> Readings:
+        os.environ["LEAK_CACHE"] = cache or tempfile.mkdtemp(dir=self.scratch)
+        return Readings("benchmark", lambda: Passes(self.model), Cache(), lambda *_: None)
+
+
+def panel_row(bench: Bench, contexts: int = 28, probes: int = 20) -> Row:
+    panel, questions, blocks = stimuli.personas(contexts), stimuli.questions(probes), bench.model.blocks
+
+    def engine() -> Outputs:
+        readings, layers = bench.readings(), range(len(blocks))
+        readings.gather(Need(context, questions, layer) for context in panel for layer in (*layers, "head"))
+        states = [[readings.states(Need(context, questions, layer)) for context in panel] for layer in layers]
+        return [np.array(states), readings.divergences(panel, panel, questions)[0][0].mean(axis=0)]
+
+    def plain(way: Baseline, divergences: Callable[..., torch.Tensor]) -> Outputs:
+        modules = [*blocks, way.network.model.norm]
+        states = way.last_states(way.prompts(panel, questions), 1, modules).unflatten(1, (contexts, probes))[:, :, :, 0]
+        return [_array(states[:-1]), _array(divergences(states[-1], with_kl=False)[0])]
+
+    return Row(
+        f"{contexts} personas x {probes} probes, all layers and first-token JS",
+        2,
+        Run(engine),
+        Run(partial(plain, bench.batched, bench.batched.divergences)),
+        Run(partial(plain, bench.loop, bench.loop.textbook_divergences)),
+    )
+
+
+def in_context_row(bench: Bench, contexts: int = 18, tokens: int = 1200, probes: int = 48, layer: int = 25) -> Row:
+    model, questions = bench.model, stimuli.questions(probes)
+    texts = [Context(name="all", dataset=stimuli.dataset(number), shots=100).text for number in range(contexts)]
+    panel = [Context(name=str(n), system=model.decode(model.encode(text)[:tokens])) for n, text in enumerate(texts)]
+
+    def engine() -> Outputs:
+        readings, needs = bench.readings(), [Need(context, questions, layer) for context in panel]
+        readings.gather(needs)
+        return [np.concatenate([readings.states(need) for need in needs])]
+
+    def plain(way: Baseline) -> Run:
+        # Prompts are independent and within 1% of one length, so the time is linear in their number.
+        some = (panel[:1], questions[:8]) if bench.subsets else (panel, questions)
+        scale = contexts * probes / len(some[0]) / len(some[1])
+        return Run(lambda: [_array(way.last_states(way.prompts(*some), 1, [model.blocks[layer]])[0, :, 0])], scale)
+
+    title = f"{contexts} in-context personas of {tokens:,} tokens x {probes} probes"
+    return Row(title, 20, Run(engine), plain(bench.batched), plain(bench.loop))
+
+
+def answers_row(bench: Bench, contexts: int, target: float, probes: int = 4, tokens: int = 24) -> Row:
+    """Every way is given the same answers, so writing them is not timed."""
+    panel, questions = stimuli.personas(contexts), stimuli.questions(probes)
+    answers = [bench.model.encode(stimuli.paragraph(probe, tokens))[:tokens] for probe in range(probes)]
+
+    def engine() -> Outputs:
+        js, kl, _ = bench.readings().divergences(panel, panel, Script(questions, answers))[0]
+        return [js, kl]
+
+    def plain(way: Baseline, divergences: Callable[..., torch.Tensor], count: int) -> Run:
+        def work() -> Outputs:
+            prompts = way.prompts(panel, questions[:count])
+            sequences = [ids + answer[:-1] for ids, answer in zip(prompts, answers[:count] * contexts, strict=True)]
+            states = way.last_states(sequences, tokens, [way.network.model.norm])[0].unflatten(0, (contexts, count))
+            return list(_array(torch.stack([divergences(each, with_kl=True) for each in states.unbind(1)], dim=1)))
+
+        return Run(work, probes / count)
+
+    # A probe is scored apart from the others, so the time is linear in their number, up to a token or two of length.
+    few = 1 if bench.subsets else probes
+    return Row(
+        f"whole-answer JS and KL, all pairs, {contexts} contexts x {probes} probes x {tokens} tokens",
+        target,
+        Run(engine),
+        plain(bench.batched, bench.batched.divergences, few if contexts > 50 else probes),
+        plain(bench.loop, bench.loop.textbook_divergences, few),
+    )
+
+
+def added_row(bench: Bench, contexts: int = 28, probes: int = 20) -> Row:
+    """Here the baseline is the engine's own cold run."""
+    asked = [Probe(question=question) for question in stimuli.questions(probes)]
+
+    def cosines(count: int, cache: str | None) -> Outputs:
+        readings = bench.readings(cache)
+        plan = plan_for(Cosine(), Panel(contexts=stimuli.personas(count), probes=asked))
+        readings.gather(plan.needs)
+        return [plan.compute(readings).frame["value"].to_numpy()]
+
+    warm = tempfile.mkdtemp(dir=bench.scratch)
+    cosines(contexts, warm)
+    runs = (Run(partial(cosines, contexts + 1, cache)) for cache in (warm, None))
+    return Row(f"one context added to a cached panel of {contexts}, cosine (against a cold run)", 10, *runs)
+
+
+ROWS: dict[str, Callable[[Bench], Row]] = {
+    "panel": panel_row,
+    "in-context": in_context_row,
+    "answers-28": partial(answers_row, contexts=28, target=2),
+    "answers-112": partial(answers_row, contexts=112, target=4),
+    "added": added_row,
+}
+OTHER_SIZES: dict[str, Callable[[Bench], Row]] = {  # run only by name
+    "panel-wide": partial(panel_row, contexts=60, probes=5),
+    "panel-deep": partial(panel_row, contexts=5, probes=70),
+    "in-context-short": partial(in_context_row, contexts=6, tokens=400, probes=30),
+    "answers-long": partial(answers_row, contexts=12, target=2, probes=3, tokens=96),
+    "answers-many": partial(answers_row, contexts=28, target=2, probes=10),
+}
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    flops: float  # per second, in the linear layers
+    peak_bytes: int | None
+    outputs: Outputs
+    scale: float
+
+    def __str__(self) -> str:
+        peak = "" if self.peak_bytes is None else f", {self.peak_bytes / 2**30:.1f} GiB"
+        scaled = "" if self.scale == 1 else f", from 1/{self.scale:g}"
+        return f"{self.seconds:.1f} s ({self.flops / 1e9:,.0f} GFLOP/s{peak}{scaled})"
+
+
+def timed(run: Run, model: LanguageModel) -> Timing:
+    flops, on_cuda = [0], model.device.type == "cuda"
+
+    def count(layer: torch.nn.Linear, _inputs: object, output: torch.Tensor) -> None:
+        flops[0] += 2 * layer.in_features * output.numel()
+
+    with ExitStack() as hooks:
+        for layer in model.network.modules():
+            if isinstance(layer, torch.nn.Linear):
+                hooks.enter_context(layer.register_forward_hook(count))
+        if on_cuda:
+            torch.cuda.reset_peak_memory_stats()
+        start = time.perf_counter()
+        outputs = run.work()  # NumPy arrays, so a GPU has finished
+        seconds = time.perf_counter() - start
+    peak = torch.cuda.max_memory_allocated() if on_cuda else None
+    return Timing(seconds * run.scale, flops[0] / seconds, peak, outputs, run.scale)
+
+
+def report(row: Row, model: LanguageModel) -> str:
+    engine = timed(row.engine, model)
+    others = [timed(run, model) for run in (row.baseline, row.loop) if run]
+    difference = max(
+        np.abs(ours[: len(theirs)] - theirs).max() / max(1, np.abs(theirs).max())
+        for other in others
+        for ours, theirs in zip(engine.outputs, other.outputs, strict=True)
+    )
+    times = [*map(str, others), ""][:2]
+    ratios = [*(f"{other.seconds / engine.seconds:.1f}x" for other in others), ""][:2]
+    return "| " + " | ".join([row.title, str(engine), *times, *ratios, f"{row.target}x", f"{difference:.0e}"]) + " |"
+
+
+def random_model(shape: str) -> LanguageModel:
+    keys = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads")
+    settings: dict[str, Any] = dict(zip((*keys, "vocab_size"), SHAPES[shape], strict=True))
+    torch.manual_seed(0)
+    with best_device():
+        network = AutoModelForCausalLM.from_config(Qwen2Config(**settings), dtype=torch.bfloat16)
+    return wrap_model(network, tiny_tokenizer(corpus=stimuli.corpus()), ModelSpec(name=shape), "random")
+
+
+def _array(values: torch.Tensor) -> np.ndarray:
+    return values.float().cpu().numpy()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS | OTHER_SIZES))
+    parser.add_argument("--shape", choices=SHAPES)
+    parser.add_argument("--batch-tokens", type=int, help="of the baseline; by default 1024 on a CPU and 8192 on a GPU")
+    options = parser.parse_args()
+    if unknown := set(options.rows) - (ROWS | OTHER_SIZES).keys():
+        parser.error(f"no row is named {min(unknown)}")
+
+    model = random_model(options.shape) if options.shape else load_model(ModelSpec(**SMOLLM2), Path())
+    on_cpu = model.device.type == "cpu"
+    batched = Baseline(model.network, model.tokenizer, options.batch_tokens or (1024 if on_cpu else 8192))
+    where = f"{torch.get_num_threads()} threads" if on_cpu else model.device
+    if model.device.type == "cuda":
+        where = torch.cuda.get_device_name()
+    print(f"{model.name}, {model.network.dtype}, {where}, torch {torch.__version__}\n")
+    print("| Work | Engine | Baseline | Loop | Over baseline | Over loop | Target | Difference |\n" + "|---" * 8 + "|")
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(model, batched, replace(batched, batch_tokens=1), on_cpu, Path(scratch))
+        report(panel_row(bench, contexts=2, probes=4), model)  # warms up all three
+        for name in options.rows or ROWS:
+            print(report((ROWS | OTHER_SIZES)[name](bench), model), flush=True)
+
+
+if __name__ == "__main__":
+    main()
