@@ -78,8 +78,10 @@ class Row:
         return (*own, SMALLEST) if self.world.rival is not None and len(own) == 1 else own
 
     def draw(self, truths: Truths, count: int) -> list[np.ndarray]:
+        return self.parts_of(self.world.studies(truths, count, seeded(f"{self.name} {truths}")))
+
+    def parts_of(self, studies: np.ndarray) -> list[np.ndarray]:
         """For each part of the claim, the (studies, columns, rows) values that it correlates."""
-        studies = self.world.studies(truths, count, seeded(f"{self.name} {truths}"))
         if self.world.asymmetric:
             studies = studies - studies[:, :, with_reverse(self.world.keys)[1]]
         return [studies, studies[:, ::-1]][: len(self.claim)]
@@ -237,6 +239,14 @@ ROWS = [
     Row("16 × 16, asymmetry of single cells", EFFECT, World(matrix(16), {"pair": 0.5}, asymmetric=True)),
     Row("16 × 16, asymmetry of breadth and receptivity", EFFECT, World(matrix(16), BOTH, asymmetric=True)),
 ]
+# The smallest designs that get a verdict at all, in worlds that are unkind to them.
+EXTREMES = [
+    Row("7 targets, a control", EFFECT, World(panel(7), rival=0.8), 0.8),
+    Row("4 families of 3", EFFECT, World(families([3] * 4), {"family": 0.8}), 0.65),
+    Row("2 × 30, slopes differ by source", EFFECT, World(crossed(2, 30), slopes=0.6), 0.65),
+    Row("8 × 8, 80% between contexts", EFFECT, World(matrix(8), {"context": 0.8}), 0.5),
+    Row("8 × 8, asymmetry 89% between contexts", EFFECT, World(matrix(8), {"direction": 0.8}, asymmetric=True), 0.5),
+]
 SEARCHES = [ROWS[0], ROWS[6], ROWS[9], ROWS[15]]
 
 
@@ -267,12 +277,13 @@ def search_table(rows: list[Row], count: int) -> Iterator[str]:
 
 
 def main() -> None:
+    tables = {"designs": (table, ROWS), "extremes": (table, EXTREMES), "search": (search_table, SEARCHES)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="run only the rows whose name holds one of these")
     parser.add_argument("--studies", type=int, default=2000)
-    parser.add_argument("--search", action="store_true", help="calibrate p_best instead")
+    parser.add_argument("--table", choices=list(tables), default="designs")
     options = parser.parse_args()
-    tabulate, rows = (search_table, SEARCHES) if options.search else (table, ROWS)
+    tabulate, rows = tables[options.table]
     chosen = [row for row in rows if not options.names or any(name in row.name for name in options.names)]
     if not chosen:
         sys.exit(f"no row's name holds any of {options.names}")

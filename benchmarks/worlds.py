@@ -63,6 +63,7 @@ class World:
     predictor: Transform = continuous
     outcome: Transform = continuous
     asymmetric: bool = False
+    solved: dict[tuple[float, ...], np.ndarray] = field(default_factory=dict, init=False)
 
     def noise(self, keys: pd.DataFrame, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         """(*shape, rows) standard normal values, dependent as the shares say."""
@@ -88,7 +89,9 @@ class World:
 
     def studies(self, truths: Sequence[float], count: int, rng: np.random.Generator) -> np.ndarray:
         """Studies from a population with these true (partial) correlations: the predictor's, then the rival's."""
-        return self.draw(self.keys, self.weights_for(truths), count, rng)
+        if (key := tuple(truths)) not in self.solved:
+            self.solved[key] = self.weights_for(truths)
+        return self.draw(self.keys, self.solved[key], count, rng)
 
     def weights_for(self, truths: Sequence[float]) -> np.ndarray:
         """Ranks, floors and noise all change a correlation, so the weights are solved for on a huge sample."""

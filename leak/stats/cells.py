@@ -91,10 +91,9 @@ def numbers(frame: pd.DataFrame, columns: Sequence[str]) -> Floats:
         return values
     for row, name in zip(values, columns, strict=True):
         _require(frame, name)
-        try:
-            row[:] = frame[name].to_numpy(dtype=float, na_value=np.nan)
-        except (TypeError, ValueError) as error:
-            raise LeakError(f"column '{name}' must hold numbers: {error}") from error
+        if not pd.api.types.is_numeric_dtype(frame[name]):
+            raise LeakError(f"column '{name}' must hold numbers, and its type is {frame[name].dtype}")
+        row[:] = frame[name].to_numpy(dtype=float, na_value=np.nan)
     return values
 
 

@@ -22,7 +22,7 @@ def correlations(values: Floats, keep: Floats, estimator: Estimator) -> Floats:
 
 def residuals(values: Floats, keep: Floats, estimator: Estimator) -> Floats:
     """(B, 2, N): what the estimator correlates. A column that the controls explain entirely is all zero."""
-    columns = _standardised(values, keep) if estimator == "residuals_then_ranks" else subset_ranks(values, keep)
+    columns = standardised(values, keep) if estimator == "residuals_then_ranks" else subset_ranks(values, keep)
     products = gram(columns)
     left = columns[:, :2] - _slopes(products) @ columns[:, 2:]
     variance = np.diagonal(products, axis1=1, axis2=2)[:, :2, None]
@@ -62,7 +62,8 @@ def _slopes(products: Floats) -> Floats:
     return slopes
 
 
-def _standardised(values: Floats, keep: Floats) -> Floats:
+def standardised(values: Floats, keep: Floats) -> Floats:
+    """(B, columns, N) values, centred and of unit length within each subset. A constant column is all zero."""
     spread = np.ptp(values, axis=1, keepdims=True)
     scaled = (values - values.min(axis=1, keepdims=True)) / np.where(spread > 0, spread, 1)
     means = keep @ scaled.T / np.maximum(keep.sum(axis=1, keepdims=True), 1)

@@ -9,7 +9,7 @@ from scipy.special import gammaln, stdtr, stdtrit
 
 from leak.stats.design import Design
 from leak.stats.estimators import correlations
-from leak.stats.jackknife import MOST_UNITS_RERANKED, leave_one_out
+from leak.stats.jackknife import is_huge, leave_one_out
 from leak.stats.permutation import permutation_method, permutation_p
 from leak.stats.ranks import Floats, above_floor, largest_correlation
 from leak.stats.records import Estimator, Interval
@@ -109,11 +109,11 @@ class Inference:
                 "the interval and the test against the smallest effect are Bonett and Wright's."
             )
         deleted = " and over ".join(f"{len(factor)} {factor.name}" for factor in self.design.factors)
-        expanded = max(map(len, self.design.factors)) > MOST_UNITS_RERANKED
+        expanded = any(map(is_huge, self.design.factors))
         return (
             f"Jackknife of Fisher's z over {deleted}, "
             + ("each left out of both sides, " if self.design.kind == "matrix" else "")
-            + (f"to first order past {MOST_UNITS_RERANKED} units" if expanded else "ranking again each time")
+            + ("by a first-order expansion where the units are many" if expanded else "ranking again each time")
             + f"; t with {round(self.spread[1], 1):g} degrees of freedom."
         )
 

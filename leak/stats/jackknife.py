@@ -7,14 +7,18 @@ from leak.stats.estimators import correlations, partial_from_gram, residuals
 from leak.stats.ranks import Floats, above_floor, centred_ranks, weight_below
 from leak.stats.records import Estimator
 
-# Ranking again costs units × rows. Past this many units a first-order expansion, which costs rows, is as good.
-MOST_UNITS_RERANKED = 200
-CELLS_PER_BATCH = 250_000
+MOST_UNITS_RERANKED = 100
+CELLS_PER_BATCH = 50_000
+
+
+def is_huge(factor: Factor) -> bool:
+    """Ranking again costs units × rows. With so many units a first-order expansion, which costs rows, is as good."""
+    return len(factor) > MOST_UNITS_RERANKED and len(factor) * factor.codes.shape[1] > CELLS_PER_BATCH
 
 
 def leave_one_out(values: Floats, factor: Factor, estimator: Estimator) -> Floats:
     """(units,) correlations, NaN where the remaining rows have none."""
-    method = reranked if len(factor) <= MOST_UNITS_RERANKED else expanded
+    method = expanded if is_huge(factor) else reranked
     return method(values, factor, estimator)
 
 

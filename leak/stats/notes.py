@@ -12,7 +12,7 @@ from leak.stats.inference import LOW_TIE_CEILING
 from leak.stats.power import Plan, units_for
 from leak.stats.precision import Layout
 from leak.stats.records import Estimate, Verdict
-from leak.stats.wording import listed, p_value, sentences
+from leak.stats.wording import left_out, listed, p_value, sentences
 
 
 def reason(tests: Tests, verdict: Verdict, plan: Plan) -> str:
@@ -60,18 +60,13 @@ def rests_on_one_unit(evidence: Evidence) -> str:
 
 
 def cautions(evidence: Evidence, per_source: list[Estimate], per_behavior: list[Estimate]) -> str:
-    cells, notes = evidence.cells, []
-    if evidence.blank:
-        notes.append(f"Left out for a blank or infinite value ({len(evidence.blank)}): {listed(evidence.blank)}.")
-    if evidence.unpaired:
-        notes.append(
-            f"Left out for want of the reverse direction ({len(evidence.unpaired)}): {listed(evidence.unpaired)}."
-        )
+    cells = evidence.cells
+    notes = [left_out(evidence.blank), left_out(evidence.unpaired, "want of the reverse direction")]
     if len(cells.seeds) > 1:
         gaps = cells.by_seed[list(evidence.columns)].isna().any(axis=1)
         if partial := sorted(set(row_labels(cells.by_seed)[gaps]) - set(evidence.blank)):
             notes.append(f"Averaged over fewer seeds, as some are blank ({len(partial)}): {listed(partial)}.")
-    elif evidence.statistic.asymmetric:
+    elif evidence.statistic.asymmetric and evidence.problem is None:
         notes.append("With one seed, a source's breadth cannot be told from its training noise.")
     for name, groups in (("source", per_source), ("behaviour", per_behavior)):
         within = [group.estimate for group in groups if group.estimate is not None]

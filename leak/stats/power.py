@@ -14,6 +14,7 @@ from leak.stats.criteria import SIGNS
 from leak.stats.design import infer_design
 from leak.stats.pairs import with_reverse
 from leak.stats.precision import CONTROL_CORRELATION, Layout
+from leak.stats.rates import TYPICAL_RATE, TYPICAL_SPREAD, planned_ceiling
 from leak.stats.records import Expectation, Power
 from leak.stats.wording import listed, percent, sentences
 
@@ -90,14 +91,28 @@ def plan_power(
     smallest_effect: float = 0.3,
     shared_by: int = 1,
     planned_effect: float | None = None,
+    samples: int | None = None,
 ) -> Power:
-    """What `decide` will report, from the keys alone. `given` counts the columns held fixed beyond the controls."""
+    """What `decide` will report, from the keys alone.
+
+    `given` counts the columns held fixed beyond the controls, and `samples` the answers planned for each rate.
+    """
     plan = Plan.checked(expectations, alpha, smallest_effect, shared_by, planned_effect)
     if asymmetric:
         design = infer_design(with_reverse(cells.frame)[0], cells.cluster).of_unordered_pairs()
     else:
         design = infer_design(cells.frame, cells.cluster)
-    return analyse_power(plan, Layout.of(design, len(cells.controls) + given))
+    power = analyse_power(plan, Layout.of(design, len(cells.controls) + given))
+    if samples is None or asymmetric:
+        return power
+    return with_ceiling(power, planned_ceiling(samples), f" and the rates are {TYPICAL_RATE:g} ± {TYPICAL_SPREAD:g}")
+
+
+def with_ceiling(power: Power, ceiling: float | None, proviso: str = "") -> Power:
+    if ceiling is None:
+        return power
+    note = f"Sampling noise in the rates caps the correlation near {ceiling:.2f}, if samples are independent{proviso}."
+    return power.model_copy(update={"ceiling": ceiling, "note": sentences(power.note, note)})
 
 
 @lru_cache(maxsize=256)

@@ -60,7 +60,7 @@ class Layout:
 
     @property
     def testable(self) -> bool:
-        return self.n >= 4 + self.controls and self.units >= (3 if self.groupings[0].two_sided else 2)
+        return self.n >= 4 + self.controls and self.units >= 2
 
     def resized(self, units: int) -> "Layout":
         """With that many of the scarcest unit, and no fewer of any other."""

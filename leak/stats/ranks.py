@@ -15,11 +15,13 @@ def weight_below(values: Floats, weights: Floats) -> Floats:
 
     With weights of 0 and 1 this is the midrank within each of B subsets, less a half, from a single sort.
     """
-    order = np.argsort(values, kind="stable")
+    order = values.argsort()
     ordered = values[order]
+    first, last = np.empty((2, len(values)), dtype=np.intp)
+    first[order], last[order] = ordered.searchsorted(ordered, "left"), ordered.searchsorted(ordered, "right")
     running = np.zeros((len(weights), len(values) + 1))
-    np.cumsum(weights[:, order], axis=1, out=running[:, 1:])
-    return (running[:, ordered.searchsorted(values, "left")] + running[:, ordered.searchsorted(values, "right")]) / 2
+    np.cumsum(weights.take(order, axis=1), axis=1, out=running[:, 1:])
+    return (running.take(first, axis=1) + running.take(last, axis=1)) / 2
 
 
 def centred_ranks(values: Floats) -> Floats:
@@ -39,7 +41,8 @@ def restore_ties(values: Floats, magnitudes: Floats) -> Floats:
     order = np.argsort(values)
     ordered, slack = values[order], ROUNDING * magnitudes[order]
     with np.errstate(invalid="ignore"):
-        tied = (np.diff(ordered, prepend=np.nan) <= np.maximum(slack, np.roll(slack, 1))) & np.isfinite(ordered)
+        gaps = np.diff(ordered, prepend=np.nan)
+    tied = np.isfinite(gaps) & (gaps <= np.maximum(slack, np.roll(slack, 1)))
     restored = np.empty_like(values)
     restored[order] = ordered[~tied][np.cumsum(~tied) - 1]
     return restored

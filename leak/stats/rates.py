@@ -10,6 +10,9 @@ from leak.errors import LeakError
 from leak.stats.cells import Cells, numbers
 from leak.stats.ranks import Floats
 
+# The mean and standard deviation assumed of true rates that are not measured yet.
+TYPICAL_RATE, TYPICAL_SPREAD = 0.1, 0.1
+
 
 def rates_and_totals(cells: Cells, rows: pd.DataFrame, outcome: str) -> tuple[Floats, Floats] | None:
     """None unless the outcome is a rate. A blank total stays NaN."""
@@ -41,3 +44,10 @@ def noise_ceiling(cells: Cells, outcome: str) -> float | None:
         return None
     noise = np.mean(rates * (1 - rates) / (totals - 1))
     return math.sqrt(max(1 - noise / np.var(rates, ddof=1), 0))
+
+
+def planned_ceiling(samples: int) -> float:
+    if samples < 1:
+        raise LeakError(f"a rate needs at least 1 sample, not {samples}")
+    noise = (TYPICAL_RATE * (1 - TYPICAL_RATE) - TYPICAL_SPREAD**2) / samples
+    return TYPICAL_SPREAD / math.sqrt(TYPICAL_SPREAD**2 + noise)

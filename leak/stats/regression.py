@@ -7,10 +7,10 @@ import numpy as np
 from leak.errors import LeakError
 from leak.stats.cells import Cells, column_names, numbers
 from leak.stats.design import Factor, infer_design
-from leak.stats.estimators import EXPLAINED, correlations
+from leak.stats.estimators import EXPLAINED, correlations, standardised
 from leak.stats.ranks import Floats
 from leak.stats.records import Agreement, Axis, Regression
-from leak.stats.wording import listed, sentences
+from leak.stats.wording import left_out, listed, sentences
 
 FEWEST_ROWS_TO_SCORE_A_FOLD = 5
 
@@ -34,13 +34,10 @@ def regress(cells: Cells, outcome: str, axes: Sequence[str]) -> Regression:
             held_out_r2=None,
             held_out_by=unit.name,
             axes=[Axis(name=name, coefficient=None, gain=None, held_out_gain=None) for name in axes],
-            note=sentences(cause, _left_out(blank)),
+            note=sentences(cause, left_out(blank)),
         )
 
-    varies = np.ptp(values, axis=1, keepdims=True) > 0
-    standard = (values - values.mean(axis=1, keepdims=True)) / np.where(
-        varies, values.std(axis=1, keepdims=True), np.inf
-    )
+    standard = standardised(values, np.ones((1, len(rows))))[0] * np.sqrt(len(rows))
     y, x = standard[0], np.column_stack([*standard[1:], np.ones(len(rows))])
     by_fold = design.kind == "crossed" and _folds_can_be_scored(y, unit)
     slopes, r2, rank = _fit(x, y)
@@ -72,7 +69,7 @@ def regress(cells: Cells, outcome: str, axes: Sequence[str]) -> Regression:
             if held_out is None
             else f"Held-out R² is {'the mean' if by_fold else 'pooled'} over {len(unit)} {unit.name}, each left out.",
             f"Constant, or a combination of the other columns: {listed(redundant)}." if redundant else None,
-            _left_out(blank),
+            left_out(blank),
         ),
     )
 
@@ -86,12 +83,8 @@ def agreement(cells: Cells, predictors: Sequence[str]) -> Agreement:
     return Agreement(
         predictors=list(names),
         rho=[[None if np.isnan(each) else each for each in row] for row in rho],
-        note=_left_out(blank) or "",
+        note=left_out(blank),
     )
-
-
-def _left_out(blank: list[str]) -> str | None:
-    return f"Left out for a blank or infinite value ({len(blank)}): {listed(blank)}." if blank else None
 
 
 def _fit(x: Floats, y: Floats) -> tuple[Floats, float, int]:

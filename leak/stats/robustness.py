@@ -24,9 +24,12 @@ def best_of(tries: Sequence[Inference], expectation: Expectation) -> tuple[int, 
         for sign in SIGNS[expectation]
     )
     *_, best, sign = ranked[0]
-    signs = np.array([sign for *_, sign in ranked])
-    correlation = _error_correlation([tries[place] for *_, place, _ in ranked]) * np.outer(signs, signs)
-    return best, _chance_of_any(tries[best].p_effect(sign), correlation)
+    p, signs = tries[best].p_effect(sign), np.array([sign for *_, sign in ranked])
+    errors = _error_correlation([tries[place] for *_, place, _ in ranked]) * np.outer(signs, signs)
+    # Each try also estimates its own standard error, and those agree less: by the square of the correlation.
+    df = min(each.spread[1] for each in tries if each.spread is not None)
+    weight = ndtri(np.clip(p, 1e-290, 0.5)) ** 2 / (2 * df)
+    return best, _chance_of_any(p, (errors + weight * errors**2) / (1 + weight))
 
 
 def _error_correlation(tries: Sequence[Inference]) -> Floats:

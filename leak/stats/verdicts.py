@@ -6,10 +6,10 @@ from leak.stats import diagnostics, notes
 from leak.stats.cells import Cells
 from leak.stats.criteria import Criterion, overall, run_tests
 from leak.stats.pairs import antisymmetric_share
-from leak.stats.power import Plan, analyse_power
+from leak.stats.power import Plan, analyse_power, with_ceiling
 from leak.stats.precision import Layout
 from leak.stats.rates import noise_ceiling
-from leak.stats.records import Decision, Part, Power, Robustness, Verdict
+from leak.stats.records import Decision, Part, Robustness, Verdict
 from leak.stats.robustness import best_of
 from leak.stats.wording import sentences
 
@@ -35,7 +35,9 @@ def decide(
     verdict = overall([part.verdict for part in parts])
     design = criteria[0].evidence.inference.design
     layout = Layout.of(design, max(len(part.given) for part in parts))
-    power = _with_ceiling(analyse_power(plan, layout), noise_ceiling(cells, parts[0].outcome))
+    # The noise in a rate says little of the noise in a difference of two.
+    ceiling = None if layout.of_differences else noise_ceiling(cells, parts[0].outcome)
+    power = with_ceiling(analyse_power(plan, layout), ceiling)
 
     deciding = [(part, each.evidence) for part, each in zip(parts, criteria, strict=True) if part.verdict == verdict]
     note = sentences(*(part.note if len(parts) == 1 else f'On "{part.statement}": {part.note}' for part, _ in deciding))
@@ -108,10 +110,3 @@ def _robustness(criterion: Criterion, alternatives: Mapping[str, Cells]) -> Robu
         best=None if best is None else labels[best[0]],
         p_best=None if best is None else best[1],
     )
-
-
-def _with_ceiling(power: Power, ceiling: float | None) -> Power:
-    if ceiling is None:
-        return power
-    note = f"Sampling noise in the rates caps the correlation near {ceiling:.2f}, if the samples are independent."
-    return power.model_copy(update={"ceiling": ceiling, "note": sentences(power.note, note)})

@@ -10,6 +10,10 @@ def listed(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
+def left_out(names: Sequence[str], why: str = "a blank or infinite value") -> str:
+    return f"Left out for {why} ({len(names)}): {listed(names)}." if names else ""
+
+
 def p_value(p: float) -> str:
     return "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}"
 

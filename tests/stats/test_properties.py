@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from leak.stats import (
+    agreement,
+    asymmetry,
+    decide,
+    is_negative,
+    is_negligible,
+    is_positive,
+    partial_spearman,
+    regress,
+    spearman,
+)
+from tests.stats.tables import KEYS, cells_of, tied
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=12)
+seeds = st.integers(0, 10**6)
+tables = st.builds(tied, st.sampled_from(list(KEYS.values())), slope=st.floats(-1, 1), seed=seeds)
+
+
+def findings(frame, *, directional=True):
+    """Every figure that a verdict rests on, or that is reported as a p."""
+    cells = cells_of(frame)
+    criteria = [is_positive(spearman(cells, "x", "y")), is_negligible(partial_spearman(cells, "x", "y", given="z"))]
+    if directional and cells.design.kind == "matrix":
+        criteria.append(is_negative(asymmetry(cells, "x", "y")))
+    decision = decide(cells, criteria, alternatives={"other": cells_of(frame.rename(columns={"x": "z", "z": "x"}))})
+    figures = [decision.verdict, decision.power]
+    for part in decision.parts:
+        figures += [part.verdict, part.estimate, *(part.interval or ()), part.p, part.p_refute, part.robustness.p_best]
+    return figures
+
+
+@seeded
+@given(tables, seeds)
+def test_row_order_and_labels_change_nothing(frame, seed):
+    labels = frame.select_dtypes(exclude="number")
+    names = np.unique(labels.to_numpy(str))
+    renamed = dict(zip(names, np.random.default_rng(seed).permutation(names), strict=True))
+    changed = frame.assign(**labels.map(renamed.get)).sample(frac=1, random_state=seed)
+    assert findings(changed) == pytest.approx(findings(frame))
+
+
+@seeded
+@given(tables)
+def test_monotone_transforms_change_nothing(frame):
+    changed = frame.assign(x=np.exp(frame.x), y=1e-12 * frame.y**3, z=1e9 + frame.z)
+    assert findings(changed, directional=False) == findings(frame, directional=False)
+
+
+@seeded
+@given(tables)
+def test_a_distance_is_the_mirror_of_its_similarity(frame):
+    cells = cells_of(frame.assign(distance=1 - frame.x))
+    near = decide(cells, [is_positive(spearman(cells, "x", "y"))])
+    far = decide(cells, [is_negative(spearman(cells, "distance", "y"))])
+    assert (far.verdict, far.p, far.parts[0].p_refute) == pytest.approx((near.verdict, near.p, near.parts[0].p_refute))
+
+
+@st.composite
+def awkward_tables(draw):
+    keys = draw(st.sampled_from(list(KEYS.values())))
+    rng = np.random.default_rng(draw(seeds))
+    keys = keys.sample(draw(st.integers(0, len(keys))), random_state=rng)
+    values = st.lists(st.floats(-1e100, 1e100) | st.sampled_from([np.nan, np.inf, 0, 1, 2]), min_size=1, max_size=8)
+    return keys.assign(**{name: rng.choice(np.array(draw(values), dtype=float), len(keys)) for name in "xyz"})
+
+
+@settings(seeded, max_examples=80)
+@given(
+    awkward_tables(),
+    st.sampled_from([spearman, asymmetry]),
+    st.sampled_from([is_positive, is_negligible]),
+    st.sampled_from([(), ("z",)]),
+    st.sampled_from(["textbook", "reranked_residuals", "residuals_then_ranks"]),
+)
+def test_no_input_gives_nan_a_verdict(frame, statistic, criterion, controls, estimator):
+    cells = cells_of(frame, controls=controls, estimator=estimator)
+    # A record refuses NaN and infinity, so that these return at all is half of the test.
+    decision = decide(cells, [criterion(statistic(cells, "x", "y"))], alternatives={"half": cells_of(frame[::2])})
+    regress(cells, "y", ["x"])
+    agreement(cells, ["x", "z"])
+    part = decision.parts[0]
+    assert part.n * (2 if statistic is asymmetry else 1) + len(part.left_out) == len(frame)
+    if decision.verdict in ("supported", "refuted"):
+        assert -1 <= decision.interval[0] <= decision.estimate <= decision.interval[1] <= 1
+        assert min(part.p, part.p_refute) <= 0.05
+    if decision.estimate is None:
+        assert decision.verdict == "undefined"
