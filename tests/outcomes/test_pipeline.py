@@ -50,8 +50,7 @@ FILES = {
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
     folder = tmp_path_factory.mktemp("outcomes")
-    # The head is not adapted, so it must be sharp already for a token to become near certain.
-    save_tiny_model(folder / "model", layers=2, initializer_range=0.5)
+    save_tiny_model(folder / "model", layers=2, hidden_size=64)
     return folder
 
 
