@@ -136,7 +136,7 @@ class Inference:
 
     def _widening(self, sign: int) -> float:
         """A sample with more zeros than its population has both too small an estimate and too small a jackknife."""
-        return 1.0 if self.by_permutation else math.sqrt(max(LOW_TIE_CEILING / self.tie_ceilings[sign], 1))
+        return 1.0 if self.by_permutation else math.cbrt(max(LOW_TIE_CEILING / self.tie_ceilings[sign], 1))
 
     def _fisher(self, r: Floats) -> Floats:
         # A perfect correlation counts as half a swap of neighbours short of perfect, which keeps z finite.
