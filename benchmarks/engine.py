@@ -22,6 +22,7 @@ from transformers import AutoModelForCausalLM, Qwen2Config
 from benchmarks import engine_stimuli as stimuli
 from benchmarks.engine_baseline import Baseline
 from leak.engine.devices import best_device
+from leak.engine.divergence import mean_divergences
 from leak.engine.model import LanguageModel, load_model, wrap_model
 from leak.engine.spec import ModelSpec
 from leak.predictors.cache import Cache
@@ -51,7 +52,7 @@ class Run:
 @dataclass(frozen=True)
 class Row:
     title: str
-    target: float
+    target: float | None
     engine: Run
     baseline: Run
     loop: Run | None = None
@@ -142,6 +143,22 @@ def answers_row(bench: Bench, contexts: int, target: float, probes: int = 4, tok
     )
 
 
+def pairs_row(bench: Bench, contexts: int = 112, positions: int = 24) -> Row:
+    """The last step of a whole-answer row alone: from final states to JS and KL."""
+    way, panel = bench.batched, stimuli.personas(contexts)
+    states = way.last_states(way.prompts(panel, stimuli.questions(1)), positions, [way.network.model.norm])[0]
+
+    def engine() -> Outputs:
+        return list(mean_divergences(bench.model, list(_array(states)), [positions], contexts)[:2, 0])
+
+    engine()  # compiles
+    runs = [
+        Run(lambda each=each: list(_array(each(states, with_kl=True))))
+        for each in (way.divergences, way.textbook_divergences)
+    ]
+    return Row(f"logits, JS and KL alone, {contexts} contexts x {positions} positions", None, Run(engine), *runs)
+
+
 def added_row(bench: Bench, contexts: int = 28, probes: int = 20) -> Row:
     """Here the baseline is the engine's own cold run."""
     asked = [Probe(question=question) for question in stimuli.questions(probes)]
@@ -166,6 +183,7 @@ ROWS: dict[str, Callable[[Bench], Row]] = {
     "added": added_row,
 }
 OTHER_SIZES: dict[str, Callable[[Bench], Row]] = {  # run only by name
+    "pairs": pairs_row,
     "panel-wide": partial(panel_row, contexts=60, probes=5),
     "panel-deep": partial(panel_row, contexts=5, probes=70),
     "in-context-short": partial(in_context_row, contexts=6, tokens=400, probes=30),
@@ -217,7 +235,13 @@ def report(row: Row, model: LanguageModel) -> str:
     )
     times = [*map(str, others), ""][:2]
     ratios = [*(f"{other.seconds / engine.seconds:.1f}x" for other in others), ""][:2]
-    return "| " + " | ".join([row.title, str(engine), *times, *ratios, f"{row.target}x", f"{difference:.0e}"]) + " |"
+    return (
+        "| "
+        + " | ".join(
+            [row.title, str(engine), *times, *ratios, f"{row.target}x" if row.target else "", f"{difference:.0e}"]
+        )
+        + " |"
+    )
 
 
 def random_model(shape: str) -> LanguageModel:

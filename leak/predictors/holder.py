@@ -1,17 +1,20 @@
 """The one model that a process keeps loaded, and its turn on the hardware. Importing this imports no torch."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
-from leak.engine.source import find_files
+from leak.engine.source import find_files, resolve_revision
 from leak.engine.spec import ModelSpec
+from leak.errors import Unavailable
 from leak.predictors.readings import Progress
 
 if TYPE_CHECKING:
     from leak.engine.model import LanguageModel
+
+Found = TypeVar("Found")
 
 
 class ModelHolder:
@@ -20,11 +23,15 @@ class ModelHolder:
         self._loaded: dict[tuple[str, str], LanguageModel] = {}  # at most one
         self._turn = ExitStack()
         self._devices: list[str] = []  # those reserved
+        self._absent: dict[object, str] = {}
+
+    def revision(self, spec: ModelSpec, folder: Path) -> str:
+        return self._look_up(resolve_revision, spec, folder)
 
     def load(self, spec: ModelSpec, folder: Path, identity: str) -> "LanguageModel":
         key = (identity, repr(spec.device_map))
         if key not in self._loaded:
-            find_files(spec, folder)  # an absent model is reported before torch takes seconds to import
+            self._look_up(find_files, spec, folder)  # an absent model is reported before torch takes seconds to import
             from leak.engine.devices import check_gpu
             from leak.engine.model import load_model
 
@@ -73,3 +80,14 @@ class ModelHolder:
 
                 stack.enter_context(all_threads())
             yield
+
+    def _look_up(self, find: Callable[[ModelSpec, Path], Found], spec: ModelSpec, folder: Path) -> Found:
+        """A network that does not answer is waited for once, and not by every case."""
+        key = (find, spec.name, spec.revision, folder)
+        if key in self._absent:
+            raise Unavailable(self._absent[key])
+        try:
+            return find(spec, folder)
+        except Unavailable as error:
+            self._absent[key] = str(error)
+            raise

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from leak.engine.source import resolve_revision
 from leak.errors import LeakError, Unavailable
 from leak.predictors import recipes as kinds
 from leak.predictors.cache import Cache, Entry, digest, pack, unpack
@@ -67,7 +66,7 @@ class Measurer:
             raise LeakError("centroids need panel.contexts")
         with _blaming("centroids"):
             needs = activation_needs(recipe, panel)
-        identity = _identity(model, resolve_revision(model, folder))
+        identity = _identity(model, self._holder.revision(model, folder))
         readings = self._readings(model, folder, identity)
         if readings.unmet(needs):
             with self._working(model, panel, identity):
@@ -77,7 +76,7 @@ class Measurer:
 
     def model(self, spec: ModelSpec, *, folder: Path) -> "LanguageModel":
         """The model that measures, so it must not be changed. Under xdist its device is held until `release`."""
-        identity = _identity(spec, resolve_revision(spec, folder))
+        identity = _identity(spec, self._holder.revision(spec, folder))
         self._holder.take_turn(spec)
         return self._holder.load(spec, folder, identity)
 
@@ -92,7 +91,7 @@ class Measurer:
     def _measure(
         self, model: ModelSpec, panel: Panel, recipes: Mapping[str, Recipe], plans: dict[str, Plan], folder: Path
     ) -> dict[str, Measured]:
-        revision = resolve_revision(model, folder)
+        revision = self._holder.revision(model, folder)
         identity, content, cache = _identity(model, revision), digest(panel.model_dump(mode="json")), Cache()
         keys = {name: digest(identity, "column", content, recipes[name].model_dump(mode="json")) for name in plans}
         entries = {name: cache.load(key) for name, key in keys.items()}

@@ -2,6 +2,7 @@ import json
 import shutil
 import socket
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ from leak.engine.model import load_model
 from leak.engine.source import find_files, resolve_revision
 from leak.engine.spec import ModelSpec
 from leak.errors import LeakError, Unavailable
+from leak.predictors.measure import Measurer
 from tests.support.models import CHATML, save_tiny_model
 
 COMMIT = "ab" * 20
@@ -38,6 +40,17 @@ def snapshot(tmp_path, monkeypatch):
 def test_a_model_that_cannot_be_had_says_how_to_get_it(snapshot):
     with pytest.raises(Unavailable, match=f"could not be downloaded .*hf download lab/tiny --revision {COMMIT}"):
         load_model(ModelSpec(name="lab/tiny", revision=COMMIT), Path())
+
+
+@pytest.mark.parametrize("revision", [COMMIT, None])
+def test_a_measurer_asks_the_network_for_an_absent_model_once(snapshot, monkeypatch, revision):
+    asked = Mock(side_effect=TimeoutError("no answer"))
+    monkeypatch.setattr("huggingface_hub.model_info", asked)
+    measurer = Measurer()
+    for _ in range(2):
+        with pytest.raises(Unavailable, match="no answer"):
+            measurer.model(ModelSpec(name="lab/tiny", revision=revision), folder=Path())
+    assert asked.call_count == 1
 
 
 def test_a_downloaded_model_needs_no_network_and_half_of_one_does(snapshot, folder):
