@@ -114,7 +114,7 @@ def verdict(row: Row, parts: list[Inference]) -> str:
     """The steps of `decide` that settle the verdict, without the notes and plots."""
     return overall(
         [
-            run_tests(part, expectation, SMALLEST).verdict(ALPHA, len(parts)) if part.spread else "undefined"
+            run_tests(part, expectation, SMALLEST, ALPHA, len(parts)).verdict if part.spread else "undefined"
             for part, expectation in zip(parts, row.claim, strict=True)
         ]
     )

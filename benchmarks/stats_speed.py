@@ -1,21 +1,23 @@
 """How fast the statistics are. Run: OMP_NUM_THREADS=1 python -m benchmarks.stats_speed"""
 
-import json
-import subprocess
-import sys
+import io
 import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import pingouin
+import pytest
 
 from benchmarks.plain_methods import deletions
 from benchmarks.worlds import World, crossed, matrix, panel
-from leak.stats import Cells, decide, is_negligible, is_positive, partial_spearman
+from leak.stats import Cells, Decision, decide, is_negligible, is_positive, partial_spearman
 from leak.stats.power import analyse_power
 
 ROOT = Path(__file__).parents[1]
@@ -72,23 +74,23 @@ def whole_claim(keys: pd.DataFrame) -> str:
 
 
 def published_studies() -> str:
+    """`pytest claims/` on the bundled tables, and the part of it that is spent deciding."""
     names = [path.name for path in sorted(ROOT.glob("claims/studies/qwen-*")) if not path.name.endswith("-live")]
-    with tempfile.TemporaryDirectory() as report:
-        command = [
-            sys.executable,
-            "-m",
-            "pytest",
-            "claims",
-            f"--report={report}",
-            *(f"--study={each}" for each in names),
-        ]
-        start = time.perf_counter()
-        subprocess.run(command, cwd=ROOT, capture_output=True, check=False)
-        elapsed = time.perf_counter() - start
-        cases = json.loads(Path(report, "results.json").read_text())["claims"]
-    decided = sum(case["verdict"] != "not_run" for case in cases)
+    deciding = []
+
+    def timed(*arguments: Any, **options: Any) -> Decision:
+        start = time.process_time()
+        decision = decide(*arguments, **options)
+        deciding.append(time.process_time() - start)
+        return decision
+
+    analyse_power.cache_clear()
+    with tempfile.TemporaryDirectory() as report, patch("leak.stats.decide", timed), redirect_stdout(io.StringIO()):
+        arguments = [str(ROOT / "claims"), f"--report={report}", *(f"--study={each}" for each in names)]
+        whole = seconds(lambda: pytest.main(arguments), repeats=1)
     return (
-        f"{decided} cases of {len(names)} published studies, with start-up and the report: {elapsed:.1f} s of wall time"
+        f"{len(deciding)} decisions in {len(names)} published studies: {sum(deciding):.1f} s, "
+        f"of {whole:.1f} s with reading, joining and the report"
     )
 
 

@@ -39,7 +39,11 @@ def residuals(values: Floats, keep: Floats, estimator: Estimator) -> Floats:
 def subset_ranks(values: Floats, keep: Floats) -> Floats:
     """(B, columns, N) ranks within each subset, centred, and zero outside it."""
     middle = keep.sum(axis=1, keepdims=True) / 2
-    return np.stack([(weight_below(column, keep) - middle) * keep for column in values], axis=1)
+    ranks = np.empty((len(keep), *values.shape))
+    for place, column in enumerate(values):
+        np.subtract(weight_below(column, keep), middle, out=ranks[:, place])
+    ranks *= keep[:, None]
+    return ranks
 
 
 def gram(columns: Floats) -> Floats:

@@ -84,10 +84,10 @@ class Inference:
         inner, outer = math.tanh(self._z - sign * reach), math.tanh(self._z + sign * reach * self._widening(sign))
         return min(inner, outer, self.estimate), max(inner, outer, self.estimate)
 
-    def p_effect(self, sign: int) -> float:
-        """Against no effect, towards `sign`."""
+    def p_effect(self, sign: int, level: float | None = None) -> float:
+        """Against no effect, towards `sign`. `level` is the one that it will be compared with."""
         if self.by_permutation:
-            return permutation_p(self.values[0], self.values[1], sign)
+            return permutation_p(self.values[0], self.values[1], sign, level)
         return max(self._upper_tail(sign * self._z), self._rarest_pairing)
 
     def p_smaller(self, sign: int, bound: float) -> float:

@@ -8,12 +8,13 @@ from leak.stats.ranks import Floats, above_floor, centred_ranks, weight_below
 from leak.stats.records import Estimator
 
 MOST_UNITS_RERANKED = 100
-CELLS_PER_BATCH = 50_000
+CHEAP_TO_RERANK = 50_000  # units × rows
+CELLS_PER_BATCH = 250_000
 
 
 def is_huge(factor: Factor) -> bool:
     """Ranking again costs units × rows. With so many units a first-order expansion, which costs rows, is as good."""
-    return len(factor) > MOST_UNITS_RERANKED and len(factor) * factor.codes.shape[1] > CELLS_PER_BATCH
+    return len(factor) > MOST_UNITS_RERANKED and len(factor) * factor.codes.shape[1] > CHEAP_TO_RERANK
 
 
 def leave_one_out(values: Floats, factor: Factor, estimator: Estimator) -> Floats:

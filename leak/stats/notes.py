@@ -11,12 +11,12 @@ from leak.stats.evidence import Evidence
 from leak.stats.inference import LOW_TIE_CEILING
 from leak.stats.power import Plan, units_for
 from leak.stats.precision import Layout
-from leak.stats.records import Estimate, Verdict
+from leak.stats.records import Estimate
 from leak.stats.wording import left_out, listed, p_value, sentences
 
 
-def reason(tests: Tests, verdict: Verdict, plan: Plan) -> str:
-    null, bound = tests.expectation == "negligible", plan.smallest_effect
+def reason(tests: Tests, bound: float) -> str:
+    null, verdict = tests.expectation == "negligible", tests.verdict
     real, small = p_value(tests.p_real), p_value(tests.p_small)
     large = (
         f"{bound:g} or more in size"
@@ -26,15 +26,15 @@ def reason(tests: Tests, verdict: Verdict, plan: Plan) -> str:
         else f"{-bound:g} or less"
     )
     effect = "not zero" if null else tests.expectation
-    if verdict == "supported" and tests.p_refute <= plan.alpha:
+    if verdict == "supported" and tests.p_refute <= tests.alpha:
         text = (
             f"The effect is both real and negligible: the correlation is {effect} ({real}), "
             f"and one of {large} is ruled out ({small})."
         )
     elif verdict == "inconclusive":
         text = f"The data rule out neither no effect ({real}) nor a correlation of {large} ({small})"
-        level = plan.alpha / len(plan.expectations)
-        text += f" at α = {plan.alpha:.3g}" + (f" ({level:.3g} to refute one part)." if level < plan.alpha else ".")
+        level = tests.alpha_to_refute
+        text += f" at α = {tests.alpha:.3g}" + (f" ({level:.3g} to refute one part)." if level < tests.alpha else ".")
     elif (verdict == "supported") == null:
         text = f"A correlation of {large} is ruled out ({small})."
     else:

@@ -10,22 +10,32 @@ from scipy.special import gammainc, gammaincc, ndtr
 from leak.stats.ranks import Floats, Ints, above_floor, centred_ranks
 
 MOST_ENUMERATED = math.factorial(8)
-SHUFFLES = 19_999
+SHUFFLES = 20_000  # in a batch
+MOST_BATCHES = 50
 MOST_ROWS_SHUFFLED = 300
 
 Ranks = tuple[float, ...]
 
 
-def permutation_p(x: Floats, y: Floats, sign: int) -> float:
-    """The share of pairings of x with y whose correlation is at least as far towards `sign`."""
+def permutation_p(x: Floats, y: Floats, sign: int, level: float | None = None) -> float:
+    """The share of pairings of x with y whose correlation is at least as far towards `sign`.
+
+    Shuffling goes on while the luck of the shuffles could still put the result on either side of `level`.
+    """
     a, b = centred_ranks(x), sign * centred_ranks(y)
-    if len(a) > MOST_ROWS_SHUFFLED and not _enumerable(a, b):
+    exact = _enumerable(a, b)
+    if len(a) > MOST_ROWS_SHUFFLED and not exact:
         return _three_moment_p(a, b)
     (first, first_sign), (second, second_sign) = sorted((_canonical(a), _canonical(b)))
-    products, exact = _null_products(first, second)
-    # Ranks are halves, so these sums are exact and a tie with the observed one needs no tolerance.
-    reached = int((first_sign * second_sign * products >= a @ b).sum())
-    return reached / len(products) if exact else (reached + 1) / (len(products) + 1)
+    reached = drawn = int(not exact)  # the observed pairing counts as one of the shuffles
+    for batch in range(MOST_BATCHES):
+        products = _null_products(first, second, batch)
+        # Ranks are halves, so these sums are exact and a tie with the observed one needs no tolerance.
+        reached += int((first_sign * second_sign * products >= a @ b).sum())
+        drawn += len(products)
+        if exact or level is None or abs(reached / drawn - level) > 3.5 * math.sqrt(level / drawn):
+            break
+    return reached / drawn
 
 
 def permutation_method(x: Floats, y: Floats) -> str:
@@ -33,7 +43,7 @@ def permutation_method(x: Floats, y: Floats) -> str:
         return "an exact permutation test"
     if len(x) > MOST_ROWS_SHUFFLED:
         return "the first three moments of the permutation distribution"
-    return f"{SHUFFLES:,} permutations"
+    return f"{SHUFFLES:,} permutations, or up to {MOST_BATCHES * SHUFFLES:,} when it is close to α"
 
 
 def _canonical(ranks: Floats) -> tuple[Ranks, int]:
@@ -52,17 +62,21 @@ def _enumerable(a: Floats, b: Floats) -> bool:
     return placed < 8 and math.perm(len(a), placed) <= MOST_ENUMERATED
 
 
-@lru_cache(maxsize=64)
-def _null_products(first: Ranks, second: Ranks) -> tuple[Floats, bool]:
+@lru_cache(maxsize=128)
+def _null_products(first: Ranks, second: Ranks, batch: int) -> Floats:
     tied, other = sorted((np.array(first), np.array(second)), key=lambda ranks: len(_off_the_floor(ranks)))
-    placed, exact = _off_the_floor(tied), _enumerable(tied, other)
-    places = np.array(list(permutations(range(len(other)), len(placed)))) if exact else _shuffles(len(other))
-    return other[places[:, : len(placed)]] @ placed, exact
+    placed = _off_the_floor(tied)
+    if _enumerable(tied, other):
+        places = np.array(list(permutations(range(len(other)), len(placed))))
+    else:
+        places = _shuffles(len(other), batch)
+    products: Floats = other[places[:, : len(placed)]] @ placed
+    return products
 
 
 @lru_cache(maxsize=2)
-def _shuffles(rows: int) -> Ints:
-    return np.random.default_rng(0).permuted(np.tile(np.arange(rows), (SHUFFLES, 1)), axis=1)
+def _shuffles(rows: int, batch: int) -> Ints:
+    return np.random.default_rng(batch).permuted(np.tile(np.arange(rows), (SHUFFLES, 1)), axis=1)
 
 
 def _three_moment_p(a: Floats, b: Floats) -> float:

@@ -15,13 +15,13 @@ def weight_below(values: Floats, weights: Floats) -> Floats:
 
     With weights of 0 and 1 this is the midrank within each of B subsets, less a half, from a single sort.
     """
-    order = values.argsort()
-    ordered = values[order]
-    first, last = np.empty((2, len(values)), dtype=np.intp)
-    first[order], last[order] = ordered.searchsorted(ordered, "left"), ordered.searchsorted(ordered, "right")
-    running = np.zeros((len(weights), len(values) + 1))
-    np.cumsum(weights.take(order, axis=1), axis=1, out=running[:, 1:])
-    return (running.take(first, axis=1) + running.take(last, axis=1)) / 2
+    level = np.unique(values, return_inverse=True)[1]
+    below = np.empty_like(weights)
+    # One subset at a time stays in the processor's cache, which beats a single pass over them all.
+    for own, out in zip(weights, below, strict=True):
+        tied = np.bincount(level, own)
+        out[:] = (tied.cumsum() - tied / 2)[level]
+    return below
 
 
 def centred_ranks(values: Floats) -> Floats:

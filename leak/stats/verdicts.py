@@ -69,9 +69,10 @@ def _part(criterion: Criterion, plan: Plan, alternatives: Mapping[str, Cells]) -
     elif evidence.interval is None:
         verdict, reason = "inconclusive", notes.rests_on_one_unit(evidence)
     else:
-        tests = run_tests(evidence.inference, criterion.expectation, plan.smallest_effect)
-        verdict = tests.verdict(plan.alpha, len(plan.expectations))
-        reason = notes.reason(tests, verdict, plan)
+        tests = run_tests(
+            evidence.inference, criterion.expectation, plan.smallest_effect, plan.alpha, len(plan.expectations)
+        )
+        verdict, reason = tests.verdict, notes.reason(tests, plan.smallest_effect)
     per_source, per_behavior = (diagnostics.within_each(evidence, key) for key in ("source", "behavior"))
     return Part(
         statement=criterion.statement,

@@ -15,7 +15,7 @@ def left_out(names: Sequence[str], why: str = "a blank or infinite value") -> st
 
 
 def p_value(p: float) -> str:
-    return "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}"
+    return "p < 0.0001" if p < 1e-4 else f"p = {p:.3g}" if 0.01 < p < 0.1 else f"p = {p:.2g}"
 
 
 def percent(share: float) -> str:

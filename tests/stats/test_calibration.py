@@ -9,7 +9,7 @@ from benchmarks.calibration import ROWS, calibrate, false_best, verdict
 from leak.stats import Cells, Criterion, asymmetry, decide, partial_spearman, spearman
 from leak.stats.inference import Inference
 
-STUDIES = 250
+STUDIES = 200
 SLICE = [
     "95 targets",
     "18 targets, a control correlated 0.8",

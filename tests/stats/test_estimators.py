@@ -90,6 +90,16 @@ def test_permutation_p_matches_scipy(rows, zeros, tolerance, sign):
     assert permutation_p(x, y, sign) == pytest.approx(expected.pvalue, abs=tolerance)
 
 
+def test_the_luck_of_the_shuffles_does_not_decide_a_close_call():
+    # With two values in y, the permutation distribution is Mann and Whitney's, which scipy has exactly.
+    x = np.arange(24.0)
+    for high in ([3, 6, 9, 13, 15, 17, 18, 20, 22, 23], [2, 7, 11, 14, 16, 18, 19, 21, 22, 23]):
+        y = np.isin(x, high).astype(float)
+        exact = stats.mannwhitneyu(x[y == 1], x[y == 0], alternative="greater", method="exact").pvalue
+        assert permutation_p(x, y, 1, level=0.97 * exact) > 0.97 * exact
+        assert permutation_p(x, y, 1, level=1.03 * exact) < 1.03 * exact
+
+
 def test_an_integer_or_nullable_column_is_read_as_numbers():
     frame = pd.DataFrame({"x": pd.array([1, 2, None, 4, 5, 6], dtype="Int64"), "y": [2, 1, 3, 5, 4, 6]})
     evidence = spearman(Cells(frame), "x", "y")

@@ -70,6 +70,6 @@ def test_cells_of_a_matrix_are_not_counted_as_independent():
     studies = World(keys, {"source": 0.3, "target": 0.3}).studies([0], 300, np.random.default_rng(0))
     design = infer_design(keys, None)
     naive = np.mean([stats.spearmanr(x, y).pvalue < 0.05 for x, y in studies])
-    ours = np.mean([run_tests(Inference(study, design), "negligible", 0.3).p_real < 0.05 for study in studies])
+    ours = np.mean([run_tests(Inference(study, design), "negligible", 0.3, 0.05).p_real < 0.05 for study in studies])
     assert naive > 0.2
     assert ours < 0.1
