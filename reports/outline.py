@@ -64,7 +64,7 @@ def axis_title(case: CaseResult, part: Part, name: str, residuals: bool) -> str:
 
 
 def case_title(case: CaseResult) -> str:
-    """What is plotted against what, which tells cases apart where their claim does not."""
+    """What is plotted against what."""
     predictors = dict.fromkeys(column_label(case, part.predictor) for part in case.parts)
     return f"{column_label(case, case.parts[0].outcome)} vs. {' and '.join(predictors)}"
 
