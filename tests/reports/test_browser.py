@@ -21,7 +21,9 @@ UNFOLD = "document.querySelectorAll('details').forEach(fold => fold.open = true)
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
+        yield playwright.chromium.launch(
+            executable_path=CHROMIUM, args=["--disable-gpu", "--disable-software-rasterizer"]
+        )
 
 
 @pytest.fixture
