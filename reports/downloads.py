@@ -10,13 +10,13 @@ from pathlib import Path
 from urllib.parse import quote
 
 from leak.files import write_atomically
+from leak.formulas import as_text
 from leak.results import Results
 from leak.stats.records import Interval, Part
 
 Cell = str | float | None
 FOLDER = "report-data"
 LINK = re.compile(f'(?<=href="){FOLDER}/[^"]+')
-FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
 class Downloads:
@@ -99,6 +99,5 @@ def _csv(rows: Iterable[Sequence[Cell]]) -> str:
 
 def _cell(value: Cell) -> str:
     if isinstance(value, str):
-        # The apostrophe stops a spreadsheet from running a name as a formula.
-        return f"'{value}" if FORMULA.match(value) else value
+        return as_text(value)
     return "" if value is None else f"{value:.9g}"
