@@ -123,6 +123,8 @@ def _key_column(spec: TableSpec, table: pd.DataFrame, header: str) -> "pd.Series
     names = table[fold(header)]
     if (names == "").any():
         raise LeakError(f"{spec.file}, line {names.index[names == ''][0]}: the {header} is blank")
+    if fold(names.iloc[-1]) in ("total", "totals", "grand_total"):
+        raise LeakError(f"{spec.file}, line {names.index[-1]}: a row of totals would count as data; remove it")
     return names
 
 

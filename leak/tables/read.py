@@ -36,6 +36,8 @@ def read_text(path: Path) -> str:
 def read_table(path: Path) -> pd.DataFrame:
     """Every cell as a stripped string, "" where blank, indexed by line number, with folded headers."""
     text = read_text(path)
+    if "\0" in text:
+        raise LeakError(f"{path}: holds a NUL byte, so it is not a text table; save it as CSV")
     dialect = clevercsv.Detector().detect(text[:SNIFFED_CHARACTERS], delimiters=list(",;\t|"))
     rows = _rows(path, text, (dialect and dialect.delimiter) or ",")
     if not rows:

@@ -43,6 +43,8 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
     [
         ("", "the file is empty"),
         ("persona,rate\n", "no rows"),
+        ("persona,rate\na,1\nb\0,2\n", "NUL byte"),
+        ("persona,rate\na,1\nb,2\nTotal,3\n", "line 4: a row of totals"),
         ("persona,rate\na,1\nb,2\nA,3\n", "lines 2 and 4: both are A"),
         ("persona,rate\na,1\n,2\n", "line 3: the persona is blank"),
         ("persona,rate,rate\na,1,2\n", "2 columns are named 'rate'"),
