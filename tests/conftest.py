@@ -1,4 +1,5 @@
 import json
+import os
 from dataclasses import dataclass
 
 import pytest
@@ -10,6 +11,9 @@ import leak.fixtures.run
 import leak.study.trial  # noqa: F401
 from leak.cli.main import app
 from tests.support.studies import ROOT
+
+# Tiny models gain nothing from threads, and the tests' subprocesses would fight over the cores.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")

@@ -80,7 +80,7 @@ def inputs_of(catalog: Catalog, case: Case) -> Plan:
 def _values_digest(catalog: Catalog, name: str) -> str:
     cells = []
     for piece in catalog.pieces(name):
-        keys = fold_keys(piece.keys[sorted(piece.keys.columns)]).to_numpy().tolist()
+        keys = fold_keys(piece.keys, sorted(piece.keys.columns))
         cells += [[*key, value] for key, value in zip(keys, piece.canonical, strict=True)]
     return digest(sorted(cells))
 

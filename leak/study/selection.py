@@ -30,11 +30,13 @@ def select(catalog: Catalog, entry: Entry, *, named_as: Entry | None = None, ext
     catalog.measure([*entry.numeric_columns, *entry.where])
     rows = catalog.rows(_row_giver(catalog, entry))
     names = row_names(rows)
-    frame, controls, totals = _values(catalog, entry, rows, named_as)
+    values = {name: catalog.numbers(rows, name) for name in entry.numeric_columns if catalog.has_values(name)}
+    frame, controls, totals = _frame(catalog, entry, rows, values, named_as)
     frame = frame.assign(**{name: catalog.numbers(rows, name) for name in extra})
 
     left_out, kept = [], pd.Series(True, index=rows.index)
-    for reason, dropped in _exclusions(catalog, entry, rows):
+    blanks = [(f"no value of {name}", column.isna()) for name, column in values.items()]
+    for reason, dropped in [*_exclusions(catalog, entry, rows), *blanks]:
         if (kept & dropped).any():
             left_out.append(LeftOut(reason=reason, rows=list(names[kept & dropped])))
             kept &= ~dropped
@@ -59,14 +61,14 @@ def _cluster_name(entry: Entry) -> str:
     return f"{name} family" if name in (*ROW_KEYS, *entry.numeric_columns) else name
 
 
-def _values(
-    catalog: Catalog, entry: Entry, rows: pd.DataFrame, named_as: Entry | None
+def _frame(
+    catalog: Catalog, entry: Entry, rows: pd.DataFrame, values: dict[str, "pd.Series[float]"], named_as: Entry | None
 ) -> tuple[pd.DataFrame, list[str], dict[str, str]]:
     model = named_as or entry
     controls = [f"control {name}" for name in entry.controls] if named_as else entry.controls
     frame = rows.copy()
     for shown, name in zip([model.outcome, *model.predictors, *controls], entry.numeric_columns, strict=True):
-        frame[shown] = catalog.numbers(rows, name) if catalog.has_values(name) else float("nan")
+        frame[shown] = values.get(name, float("nan"))
         if {catalog.spec(shown).kind, catalog.spec(name).kind} == {"similarity", "distance"}:
             frame[shown] *= -1
     if entry.cluster:
@@ -96,9 +98,6 @@ def _exclusions(catalog: Catalog, entry: Entry, rows: pd.DataFrame) -> Iterator[
     for name, condition in entry.where.items():
         if catalog.has_values(name):
             yield from _failing(catalog, rows, name, condition)
-    for name in entry.numeric_columns:
-        if catalog.has_values(name):
-            yield f"no value of {name}", catalog.numbers(rows, name).isna()
     if entry.cluster:
         yield f"no value of {entry.cluster}", catalog.labels(rows, entry.cluster).isna()
 

@@ -1,6 +1,6 @@
 """A table as named columns, each of which knows its keys and where it came from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +17,7 @@ from leak.tables.read import read_table
 
 ROW_KEYS = (*KEYS, "seed")
 SIDES = ("source", "target")
+Key = tuple[str, ...]
 
 
 class TableSpec(Spec):
@@ -129,19 +130,20 @@ def _key_column(spec: TableSpec, table: pd.DataFrame, header: str) -> "pd.Series
 
 
 def _refuse_duplicates(spec: TableSpec, keys: pd.DataFrame) -> None:
-    folded = fold_keys(keys)
-    repeated = folded.duplicated().to_numpy()
-    if repeated.any():
-        first, second = keys.index[(folded == folded[repeated].iloc[0]).all(axis=1).to_numpy()][:2]
-        raise LeakError(
-            f"{spec.file}, lines {first} and {second}: both are {', '.join(keys[repeated].iloc[0])}; "
-            "name the key that tells them apart (source, target, behavior or seed), or remove one"
-        )
+    seen: dict[Key, int] = {}
+    for position, key in enumerate(fold_keys(keys, keys.columns)):
+        if (first := seen.setdefault(key, position)) != position:
+            raise LeakError(
+                f"{spec.file}, lines {keys.index[first]} and {keys.index[position]}: both are "
+                f"{', '.join(keys.iloc[position])}; name the key that tells them apart "
+                "(source, target, behavior or seed), or remove one"
+            )
 
 
-def fold_keys(keys: pd.DataFrame) -> pd.DataFrame:
-    return keys.apply(fold_all)
+def fold_keys(keys: pd.DataFrame, names: Iterable[str]) -> list[Key]:
+    """What each row is joined by."""
+    return list(zip(*(map(fold, keys[name].tolist()) for name in names), strict=True))
 
 
 def fold_all(names: "pd.Series[str]") -> "pd.Series[str]":
-    return names.map({name: fold(name) for name in names.dropna().unique()})
+    return names.map(fold, na_action="ignore")

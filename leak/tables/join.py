@@ -6,8 +6,8 @@ from typing import Any, Literal
 import pandas as pd
 
 from leak.errors import LeakError
-from leak.tables.columns import ROW_KEYS, SIDES, Column, fold_all, fold_keys
-from leak.tables.names import nearest
+from leak.tables.columns import ROW_KEYS, SIDES, Column, fold_keys
+from leak.tables.names import fold, nearest
 
 MOST_HINTS = 20
 
@@ -18,17 +18,21 @@ def rows_of(pieces: Sequence[Column]) -> pd.DataFrame:
     for piece in pieces:
         if set(piece.keys) != set(first.keys):
             raise LeakError(f"{first.name} is in both {first.file} and {piece.file}, which have different keys")
-    keys = pd.concat([piece.keys for piece in pieces], ignore_index=True)
-    keys = keys[[key for key in ROW_KEYS if key in keys]]
-    for group in ([side for side in SIDES if side in keys], *([key] for key in keys if key not in SIDES)):
-        if group:
-            names = pd.Series(keys[group].to_numpy().ravel(), dtype=str)
-            keys[group] = one_spelling(names).to_numpy().reshape(len(keys), -1)
-    return keys.drop_duplicates(ignore_index=True)
+    names = {
+        key: [name for piece in pieces for name in piece.keys[key].tolist()] for key in ROW_KEYS if key in first.keys
+    }
+    contexts: dict[str, str] = {}
+    spelt = {key: _respell(each, contexts if key in SIDES else {}) for key, each in names.items()}
+    return pd.DataFrame(list(dict.fromkeys(zip(*spelt.values(), strict=True))), columns=list(spelt), dtype=str)
 
 
 def one_spelling(names: "pd.Series[str]") -> "pd.Series[str]":
-    return names.groupby(fold_all(names), dropna=False).transform("first")
+    given = names.dropna()
+    return pd.Series(_respell(given.tolist(), {}), index=given.index, dtype=str).reindex(names.index)
+
+
+def _respell(names: list[str], spellings: dict[str, str]) -> list[str]:
+    return [spellings.setdefault(fold(name), name) for name in names]
 
 
 def look_up(rows: pd.DataFrame, pieces: Sequence[Column], form: Literal["numbers", "labels"]) -> "pd.Series[Any]":
@@ -55,20 +59,23 @@ def look_up(rows: pd.DataFrame, pieces: Sequence[Column], form: Literal["numbers
 
 def unjoined(rows: pd.DataFrame, piece: Column) -> list[str]:
     """The piece's rows that match none of `rows`, each with the name that it may be a misspelling of."""
-    shared = [key for key in rows if key in piece.keys]
+    shared = _shared_keys(rows, piece)
     if not shared or _finer_keys(rows, piece):
         return []
-    ours, theirs = fold_keys(rows[shared]), fold_keys(piece.keys[shared])
-    stray = ~_index(theirs).isin(_index(ours))
-    if set(SIDES) <= set(shared):
-        stray &= (theirs.source != theirs.target).to_numpy()
+    ours, theirs = fold_keys(rows, shared), fold_keys(piece.keys, shared)
+    known = set(ours)
+    strays = {position: dict(zip(shared, key, strict=True)) for position, key in enumerate(theirs) if key not in known}
     # A table of every pair, or of every behaviour, is not at fault for holding ones that nobody trained.
-    for key in {"source", "behavior"}.intersection(shared):
-        if len(shared) > 1 and (key == "behavior" or "target" in shared):
-            stray &= theirs[key].isin(ours[key]).to_numpy()
-    both = row_names(pd.concat([piece.keys[shared][stray], rows[shared]]))
-    names = list(both[: stray.sum()])
-    candidates = set(both[stray.sum() :][~_index(ours).isin(_index(theirs))])
+    for key in ("source", "behavior") if "target" in shared else ("behavior",):
+        if key in shared:
+            trained = set(map(fold, rows[key].tolist()))
+            strays = {position: stray for position, stray in strays.items() if stray[key] in trained}
+    positions = [position for position, stray in strays.items() if stray.get("source", "") != stray.get("target")]
+    if not positions:
+        return []
+    both = row_names(pd.concat([piece.keys[shared].iloc[positions], rows[shared]])).tolist()
+    names, joined = both[: len(positions)], set(theirs)
+    candidates = {name for name, key in zip(both[len(positions) :], ours, strict=True) if key not in joined}
     hints = {name: nearest(name, candidates) for name in names[:MOST_HINTS]}
     return [f"{name} (nearest: {hints[name]})" if hints.get(name) else name for name in names]
 
@@ -88,13 +95,15 @@ def _finer_keys(rows: pd.DataFrame, piece: Column) -> list[str]:
     return [str(key) for key in piece.keys if key not in rows and piece.keys[key].nunique() > 1]
 
 
+def _shared_keys(rows: pd.DataFrame, piece: Column) -> list[str]:
+    return [key for key in rows.columns if key in piece.keys]
+
+
 def _aligned(rows: pd.DataFrame, piece: Column, form: str) -> "pd.Series[Any]":
-    shared = [key for key in rows if key in piece.keys]
+    shared = _shared_keys(rows, piece)
     if not shared:
         raise LeakError(f"{piece.file} shares no key with the outcome's table, so {piece.name} cannot be joined")
-    values: pd.Series[Any] = getattr(piece, form).set_axis(_index(fold_keys(piece.keys[shared])))
-    return values.reindex(_index(fold_keys(rows[shared]))).set_axis(rows.index)
-
-
-def _index(keys: pd.DataFrame) -> pd.MultiIndex:
-    return pd.MultiIndex.from_frame(keys)
+    values: pd.Series[Any] = getattr(piece, form)
+    positions = {key: position for position, key in enumerate(fold_keys(piece.keys, shared))}
+    taken = values.array.take([positions.get(key, -1) for key in fold_keys(rows, shared)], allow_fill=True)
+    return pd.Series(taken, index=rows.index, dtype=values.dtype)

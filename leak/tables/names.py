@@ -3,8 +3,10 @@
 import difflib
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 
 
+@lru_cache(maxsize=2**18)
 def fold(name: str) -> str:
     """The same for names that differ only in letter case, Unicode form, or a space for an underscore."""
     return "_".join(unicodedata.normalize("NFKC", name).casefold().split())
