@@ -19,7 +19,7 @@ def show_power(name: str) -> None:
         design, power = size_case(catalog, case)
         print(f"{case.id}: {design.description}")
         width = min(shutil.get_terminal_size().columns, 120)
-        print(textwrap.fill(f"{power.note} Assumed: {power.assumptions}", width, initial_indent="  ", subsequent_indent="  "))
+        print(textwrap.indent(textwrap.fill(f"{power.note} Assumed: {power.assumptions}", width - 2), "  "))
 
 
 def register_study(name: str, reason: str | None) -> None:

@@ -27,8 +27,8 @@ class Criterion:
         if self.evidence.statistic.asymmetric:
             x, y = f"the asymmetry of {x}", f"that of {y}"
         statement = {
-            "positive": f"{x} rises as {y} rises",
-            "negative": f"{x} falls as {y} rises",
+            "positive": f"{y} rises as {x} rises",
+            "negative": f"{y} falls as {x} rises",
             "negligible": f"{x} has a negligible correlation with {y}",
         }[self.expectation]
         return f"{statement}, with {listed(self.evidence.given)} held fixed" if self.evidence.given else statement

@@ -62,7 +62,7 @@ class Robustness(Record):
 class Part(Record):
     """One criterion of a claim, and the evidence on it."""
 
-    statement: str  # "js falls as emission_rate rises, with cos held fixed"
+    statement: str  # "emission_rate falls as js rises, with cos held fixed"
     expectation: Expectation
     statistic: str  # "partial Spearman ρ"
     predictor: str

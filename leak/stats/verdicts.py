@@ -103,7 +103,7 @@ def _part(criterion: Criterion, plan: Plan, alternatives: Mapping[str, Cells]) -
 
 
 def _robustness(criterion: Criterion, alternatives: Mapping[str, Cells]) -> Robustness:
-    labels = ["registered", *alternatives]
+    labels = ["main analysis", *alternatives]
     tries = [criterion.evidence, *map(criterion.evidence.on, alternatives.values())]
     best = best_of([each.inference for each in tries], criterion.expectation)
     return Robustness(

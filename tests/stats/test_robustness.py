@@ -20,7 +20,7 @@ def test_alternatives_are_reported_and_change_no_verdict():
     decision = searched({"better": FRAME.assign(x=FRAME.y + FRAME.x), "half": FRAME[:20], "flat": FRAME.assign(x=1)})
     curve = decision.parts[0].robustness
     assert (decision.verdict, decision.p) == (searched({}).verdict, searched({}).p)
-    assert [each.label for each in curve.estimates] == ["registered", "better", "half", "flat"]
+    assert [each.label for each in curve.estimates] == ["main analysis", "better", "half", "flat"]
     assert curve.estimates[2].estimate == pytest.approx(stats.spearmanr(FRAME.x[:20], FRAME.y[:20]).statistic)
     assert (curve.estimates[3].estimate, curve.best) == (None, "better")
 
