@@ -55,7 +55,9 @@ def _details(case: CaseResult, width: int) -> list[str]:
         power += f" ({shortfall})"
     facts = [size, deciding_p, power]
     if len(case.parts) < 2:
-        return [_phrases(_effect(case), *facts)]
+        control = case.positive_control
+        beside = [_phrases(_effect(control), f"positive control: {control.verdict}")] if control else []
+        return [_phrases(_effect(case), *facts), *beside]
     parts = [_phrases(_effect(part), f"{wording.part_name(part)}: {part.verdict}") for part in case.parts]
     return [*parts, _phrases(*facts)]
 

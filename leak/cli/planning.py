@@ -31,6 +31,9 @@ def register_study(name: str, reason: str | None) -> None:
     if not changed:
         print("Nothing has changed since.")
         return
+    model = study.spec.model
+    if model and not model.revision and not (study.folder / model.name).is_dir():
+        print(f"model.revision is not set, so the version of {model.name} is not frozen.")
     if missing := Catalog(study).missing_files:
         print(f"Still to come: {', '.join(missing)}.")
     print(

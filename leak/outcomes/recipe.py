@@ -1,12 +1,15 @@
 """The [outcomes] section of a study: how to train a marker into a source, and how to look for it."""
 
-from pydantic import Field
+import posixpath
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
 
 from leak.base import Spec
 
 
 class OutcomeSpec(Spec):
-    file: str = "outcomes.csv"
+    file: Annotated[str, AfterValidator(posixpath.normpath)] = "outcomes.csv"
     marker: str = Field(pattern=r"\S")
     negatives: list[str] = Field(min_length=1)
     seeds: list[int] = Field(default=[0], min_length=1)

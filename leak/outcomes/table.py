@@ -13,9 +13,10 @@ from leak.base import Record
 from leak.errors import LeakError
 from leak.files import write_atomically
 from leak.outcomes.experiment import Experiment
+from leak.study.digest import values_digest
 from leak.study.schema import ColumnSpec
 from leak.study.stored import read_stored, write_stored
-from leak.tables.columns import Column
+from leak.tables.columns import Column, TableSpec, read_columns
 from leak.tables.write import csv_text
 
 OUTCOME_COLUMNS = {
@@ -47,6 +48,7 @@ class TableProvenance(Record):
     model_revision: str
     libraries: dict[str, str]
     made_from: dict[str, JsonValue]
+    values: str  # a hash of the table, which saving it another way does not change
 
 
 def summarise(experiment: Experiment, answers: Sequence[ScoredAnswer]) -> pd.DataFrame:
@@ -73,14 +75,14 @@ def write_answers(path: Path, answers: Sequence[ScoredAnswer]) -> None:
 
 
 def write_table(experiment: Experiment, table: pd.DataFrame, model_revision: str) -> None:
+    write_atomically(experiment.table_path, csv_text(table))
     provenance = TableProvenance(
         date=datetime.now(UTC).isoformat(timespec="seconds"),
         model_revision=model_revision,
         libraries={name: version(name) for name in ("leak-claims", "torch", "transformers", "peft")},
         made_from=experiment.fingerprint,
+        values=_values(experiment),
     )
-    # In this order, a run that dies between the two leaves a table that is refused, never one vouched for wrongly.
-    write_atomically(experiment.table_path, csv_text(table))
     write_stored(_provenance_path(experiment), provenance)
 
 
@@ -92,7 +94,9 @@ def staleness(experiment: Experiment) -> str | None:
         return f"there is no {path.name} to say what made it"
     now = experiment.fingerprint
     changed = [key for key, value in provenance.made_from.items() if now.get(key) != value]
-    return f"the study's {' and '.join(changed)} changed after it was made" if changed else None
+    if changed:
+        return f"the study's {' and '.join(changed)} changed after it was made"
+    return None if provenance.values == _values(experiment) else "its values were edited after it was made"
 
 
 def refuse_stale_table(experiment: Experiment) -> None:
@@ -110,6 +114,10 @@ def planned_columns(experiment: Experiment) -> list[Column]:
     roles = pd.Series(list(map(experiment.role, keys.source, keys.target)))
     columns = {"role": roles} | dict.fromkeys(["answers", "emitted", "cut", *OUTCOME_COLUMNS], blank)
     return [Column(name, keys, cells, experiment.recipe.file) for name, cells in columns.items()]
+
+
+def _values(experiment: Experiment) -> str:
+    return values_digest(read_columns(TableSpec(file=experiment.recipe.file), experiment.folder))
 
 
 def _provenance_path(experiment: Experiment) -> Path:

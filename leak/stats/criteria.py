@@ -93,5 +93,5 @@ def run_tests(
 
 def overall(verdicts: Sequence[Verdict]) -> Verdict:
     """A claim's verdict from its parts'."""
-    precedence: tuple[Verdict, ...] = ("undefined", "refuted", "inconclusive", "supported")
+    precedence: tuple[Verdict, ...] = ("refuted", "undefined", "inconclusive", "supported")
     return min(verdicts, key=precedence.index)

@@ -1,6 +1,7 @@
 """Why a verdict is what it is, in sentences."""
 
 import math
+from collections import Counter
 
 import numpy as np
 from scipy.special import stdtrit
@@ -63,9 +64,10 @@ def cautions(evidence: Evidence, per_source: list[Estimate], per_behavior: list[
     cells = evidence.cells
     notes = [left_out(evidence.blank), left_out(evidence.unpaired, "want of the reverse direction")]
     if len(cells.seeds) > 1:
-        gaps = cells.by_seed[list(evidence.columns)].isna().any(axis=1)
-        if partial := sorted(set(row_labels(cells.by_seed)[gaps]) - set(evidence.blank)):
-            notes.append(f"Averaged over fewer seeds, as some are blank ({len(partial)}): {listed(partial)}.")
+        whole = Counter(row_labels(cells.by_seed)[cells.by_seed[list(evidence.columns)].notna().all(axis=1)])
+        most = max(whole.values(), default=0)
+        if partial := sorted(label for label, seeds in whole.items() if seeds < most):
+            notes.append(f"Averaged over fewer seeds, as some are blank or absent ({len(partial)}): {listed(partial)}.")
     elif evidence.statistic.asymmetric and evidence.problem is None:
         notes.append("With one seed, a source's breadth cannot be told from its training noise.")
     for name, groups in (("source", per_source), ("behaviour", per_behavior)):

@@ -10,6 +10,7 @@ from leak.study.digest import digest
 from leak.study.entries import Entry
 from leak.study.load import Study
 from leak.study.schema import CLAIMS
+from leak.tables.names import fold
 
 WORDING = {"id", "description", "caveats"}
 
@@ -43,11 +44,12 @@ class Case:
 def cases_of(study: Study) -> list[Case]:
     cases = []
     for claim, entries in study.spec.claims.items():
-        taken = Counter(_default_name(entry) for entry in entries if not entry.id)
         for entry in entries:
             name = entry.id or _default_name(entry)
-            if not entry.id and taken[name] > 1:
-                name += "-" + digest(entry.model_dump(mode="json", exclude_defaults=True, exclude=WORDING))[:6]
+            namesakes = [each for each in entries if each is not entry and not each.id and _default_name(each) == name]
+            # The plainest keeps the bare name, so that adding a variation of an entry does not rename it.
+            if not entry.id and any(len(_settings(each)) <= len(_settings(entry)) for each in namesakes):
+                name += "-" + digest(_settings(entry))[:6]
             cases.append(Case(study, claim, name, entry))
     for case_id, count in Counter(case.id for case in cases).items():
         if count > 1:
@@ -55,6 +57,10 @@ def cases_of(study: Study) -> list[Case]:
     return cases
 
 
+def _settings(entry: Entry) -> dict[str, object]:
+    return entry.model_dump(mode="json", exclude_defaults=True, exclude=WORDING)
+
+
 def _default_name(entry: Entry) -> str:
     name = f"{'+'.join(entry.predictors)}-vs-{entry.outcome}"
-    return f"{name}-given-{'+'.join(sorted(entry.controls))}" if entry.controls else name
+    return fold(f"{name}-given-{'+'.join(sorted(map(fold, entry.controls)))}" if entry.controls else name)

@@ -72,10 +72,17 @@ class Catalog:
         return sources.pop() if len(sources) == 1 else None
 
     def read_all(self) -> None:
-        """Refuse a bad table, or a [columns] section for a column that nothing has."""
+        """Refuse a bad table, a [columns] section for a column that nothing has, or a duplicate that no row has."""
         for name in [*self._read, *self.study.spec.columns]:
             if self.exists(name) and not self.is_measured(name):
                 self.pieces(name)
+        if self.study.spec.duplicates and not self.missing_files:
+            keys = [piece.keys for pieces in self._read.values() for piece in pieces]
+            known = {name for frame in keys for side in SIDES if side in frame for name in frame[side].unique()}
+            known |= {*self.study.spec.panel.sources}
+            for name in (name for group in self.study.spec.duplicates for name in group):
+                if fold(name) not in set(map(fold, known)):
+                    raise LeakError(f"duplicates: no row has {name!r}; {suggestion(name, known)}")
 
     def spec(self, name: str) -> ColumnSpec:
         spec = self._specs.get(fold(name), ColumnSpec())
@@ -106,7 +113,7 @@ class Catalog:
             return False
         spec = self.spec(name)
         pieces = [piece for part in spec.seeds or [spec.count or name] for piece in self._found(fold(part))]
-        return all(piece.labels.isna().all() for piece in pieces) if pieces else bool(self.missing_files)
+        return all(piece.is_blank for piece in pieces) if pieces else bool(self.missing_files)
 
     def measure(self, names: Iterable[str]) -> None:
         """Measure these together, so that they share passes of the model."""
@@ -142,11 +149,21 @@ class Catalog:
         return rows
 
     def numbers(self, rows: pd.DataFrame, name: str) -> "pd.Series[float]":
+        if (key := self.key_named(name)) in rows:
+            return Column(name, rows, rows[key], "its table").numbers
         pieces, spec = self.pieces(name), self.spec(name)
         if spec.total or spec.unit == "rate" or (spec.unit is None and _RATE_NAME.fullmatch(fold(name))):
             for piece in pieces:
                 _refuse_outside_unit_range(piece, name)
         return look_up(rows, pieces, "numbers")
+
+    def totals(self, rows: pd.DataFrame, total: str) -> "pd.Series[float]":
+        """Numbers of samples. None were taken where it is 0, so that is a blank."""
+        for piece in self.pieces(total):
+            if not (negative := piece.numbers[piece.numbers < 0]).empty:
+                raise LeakError(f"{piece.file}, line {negative.index[0]}, column {total}: expected a count")
+        totals = self.numbers(rows, total)
+        return totals.where(totals > 0)
 
     def labels(self, rows: pd.DataFrame, name: str) -> "pd.Series[str]":
         key = self.key_named(name)
@@ -160,7 +177,9 @@ class Catalog:
     def origin(self, name: str) -> ColumnOrigin:
         spec, measured = self.spec(name), self._measured.get(fold(name))
         origin = "read from " + " and ".join(self.files(name))
-        if self.is_measured(name):
+        if self.is_awaited(name):
+            origin = "blank, or still to come"
+        elif self.is_measured(name):
             origin = (
                 "measured on the base model" if self._recipes[fold(name)].needs_model else "computed from the prompts"
             )

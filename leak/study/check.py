@@ -17,9 +17,9 @@ def check_study(study: Study, *, planning: bool = False) -> None:
     """While `planning`, a table may be still to come. In a run, only one that was registered as such may be."""
     catalog, cases = Catalog(study), cases_of(study)
     read_record(study)
-    expected = {key for version in read_versions(study) for case in version.cases.values() for key in case.inputs}
+    awaited = [file for version in read_versions(study)[-1:] for file in version.awaited_tables]
     for number, table in enumerate(study.spec.table, 1):
-        if table.file in catalog.missing_files and not planning and f"table {table.file}" not in expected:
+        if table.file in catalog.missing_files and not planning and table.file not in awaited:
             raise LeakError(f"{study.path}: table[{number}].file: expected a file at {study.folder / table.file}")
     # What cannot be had makes the cases not run, each with the reason.
     with suppress(Unavailable):
@@ -50,7 +50,7 @@ def _check_entry(catalog: Catalog, entry: Entry, place: str) -> None:
     has_rows = catalog.exists(entry.outcome) or catalog.exists(entry.predictor)
     if has_rows and (entry.cluster is None or catalog.exists(entry.cluster)):
         with _blamed_on(catalog.study, f"{place}: "):
-            select(catalog, entry)
+            select(catalog, entry, extra=entry.axes)
 
 
 @contextmanager

@@ -96,6 +96,8 @@ class Entry(Spec):
         for entry in (self, *(self.varied(variant) for variant in self.variants)):
             if twice := [name for name in entry.numeric_columns if entry.numeric_columns.count(name) > 1]:
                 raise ValueError(f"expected different columns as outcome, predictor, rival and controls: {twice[0]}")
+        if self.outcome in self.axes or len(set(self.axes)) < len(self.axes):
+            raise ValueError("expected axes that differ from each other and from the outcome")
         if self.rival is None and any(variant.rival for variant in self.variants):
             raise ValueError("an alternative replaces the rival, and the entry has none")
         if len({variant.name for variant in self.alternatives}) < len(self.alternatives):
@@ -109,6 +111,12 @@ class Entry(Spec):
     @property
     def numeric_columns(self) -> list[str]:
         return [self.outcome, *self.predictors, *self.controls]
+
+    @property
+    def deciding_columns(self) -> list[str]:
+        """Those without whose values there can be no verdict."""
+        filters = [name for name, condition in self.where.items() if condition.blank is None]
+        return [*self.numeric_columns, *filters, *filter(None, [self.cluster])]
 
     @property
     def thresholds(self) -> dict[str, Any]:

@@ -1,19 +1,22 @@
 """Everything that decides a case, as flat content that no change of layout or wording can alter."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, JsonValue
 
+from leak.engine.source import resolve_revision
 from leak.outcomes.experiment import experiment_of
 from leak.study.cases import WORDING, Case
 from leak.study.catalog import Catalog
-from leak.study.digest import digest
+from leak.study.digest import digest, values_digest
 from leak.study.entries import Direction, Entry
-from leak.tables.columns import fold_keys
 from leak.tables.names import fold
 
 Plan = dict[str, JsonValue]
+TABLE = "table "
+_COLUMN_NAMES = {"outcome", "predictor", "rival", "controls", "cluster", "axes"}
 _UNORDERED = {
     "among",
     "not_among",
@@ -47,18 +50,22 @@ def plan_of(catalog: Catalog, case: Case) -> Plan:
     study, spec = case.study, case.study.spec
     entry = directed(catalog, case.claim, case.entry)
     plan = dict(_flat("", _content(entry, without=WORDING)))
-    plan |= _sorted_sets({"duplicates": spec.duplicates})
+    if entry.planned_effect == entry.smallest_effect:
+        del plan["planned_effect"]
+    plan |= _canonical({"duplicates": spec.duplicates})
     plan |= _flat("panel.", _content(spec.panel, without={"contexts", "probes"}))
     names = {fold(name) for name in columns_of(entry)}
     for name in names:
         plan |= _flat(f"columns.{name}.", _content(catalog.spec(name), without={"label", "unit"}))
-    recipes = {name: recipe for name, recipe in spec.predictors.items() if fold(name) in names}
+    recipes = {fold(name): recipe for name, recipe in spec.predictors.items() if fold(name) in names}
     for name, recipe in recipes.items():
         plan |= _flat(f"predictors.{name}.", _content(recipe) | {"measure": recipe.measure})
     if spec.model and recipes:
         plan |= _flat("model.", _content(spec.model, without={"device_map"}))
     if recipes or spec.outcomes:
-        plan["the contexts"] = digest(sorted(digest(_content(context)) for context in study.panel.contexts))
+        plan["the contexts"] = digest(
+            sorted(digest(_content(context, without={"extra"})) for context in study.panel.contexts)
+        )
     if recipes:
         plan["the probes"] = digest([_content(probe) for probe in study.panel.probes])
     if spec.outcomes:
@@ -67,36 +74,40 @@ def plan_of(catalog: Catalog, case: Case) -> Plan:
 
 
 def inputs_of(catalog: Catalog, case: Case) -> Plan:
-    """The tables that the case reads, or waits for, and the values that they hold so far."""
+    """The tables that the case reads or waits for, and the values that they hold so far."""
     inputs: Plan = {}
-    files = set(catalog.missing_files)
-    for name in columns_of(case.entry):
-        if catalog.files(name):
-            files |= set(catalog.files(name))
-            inputs[f"the values of {fold(name)}"] = _values_digest(catalog, name)
-    return inputs | {f"table {file}": _content(catalog.tables[file]) for file in files if file in catalog.tables}
+    files: set[str] = set()
+    names, model = columns_of(case.entry), case.study.spec.model
+    for name in names:
+        if catalog.is_awaited(name):
+            files |= {file for file in catalog.tables if file in catalog.missing_files or catalog.holds(file, name)}
+        elif read_from := catalog.files(name):
+            files |= set(read_from)
+            inputs[f"the values of {fold(name)}"] = values_digest(catalog.pieces(name))
+    if model and any(map(catalog.is_measured, names)) and (case.study.folder / Path(model.name).expanduser()).is_dir():
+        inputs["the model's files"] = digest(resolve_revision(model, case.study.folder))
+    return inputs | {key: spec for key, spec in tables_of(catalog).items() if key.removeprefix(TABLE) in files}
 
 
-def _values_digest(catalog: Catalog, name: str) -> str:
-    cells = []
-    for piece in catalog.pieces(name):
-        keys = fold_keys(piece.keys, sorted(piece.keys.columns))
-        cells += [[*key, value] for key, value in zip(keys, piece.canonical, strict=True)]
-    return digest(sorted(cells))
+def tables_of(catalog: Catalog) -> Plan:
+    return {
+        TABLE + file: {key: value for key, value in _content(table).items() if value != key}
+        for file, table in catalog.tables.items()
+    }
 
 
 def _content(section: BaseModel, without: set[str] | None = None) -> dict[str, Any]:
     # Leaving out defaults keeps old registrations valid when the schema gains a key.
-    return dict(_sorted_sets(section.model_dump(mode="json", exclude_defaults=True, exclude=without)))
+    return dict(_canonical(section.model_dump(mode="json", exclude_defaults=True, exclude=without)))
 
 
-def _sorted_sets(node: Any, key: str = "") -> Any:
+def _canonical(node: Any, key: str = "") -> Any:
     if isinstance(node, dict):
-        return {name: _sorted_sets(value, name) for name, value in node.items() if (key, name) not in _LABELS}
+        return {name: _canonical(value, name) for name, value in node.items() if (key, name) not in _LABELS}
     if isinstance(node, list):
-        items = [_sorted_sets(item, key) for item in node]
+        items = [_canonical(item, key) for item in node]
         return sorted(items, key=digest) if key in _UNORDERED else items
-    return node
+    return fold(node) if key in _COLUMN_NAMES else node
 
 
 def _flat(prefix: str, content: dict[str, Any]) -> Iterator[tuple[str, JsonValue]]:

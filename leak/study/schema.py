@@ -72,6 +72,13 @@ class StudySpec(Spec):
         return self
 
     @model_validator(mode="after")
+    def _duplicates_are_apart(self) -> Self:
+        names = [fold(name) for group in self.duplicates for name in group]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"duplicates: {twice[0]!r} is listed twice; expected one group for each prompt")
+        return self
+
+    @model_validator(mode="after")
     def _measurements_have_their_inputs(self) -> Self:
         if self.model is None and (self.outcomes or any(recipe.needs_model for recipe in self.predictors.values())):
             raise ValueError("model: missing; expected a [model] section, since the study measures columns")

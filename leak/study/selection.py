@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from math import nan
 
 import pandas as pd
 
@@ -32,7 +33,7 @@ def select(catalog: Catalog, entry: Entry, *, named_as: Entry | None = None, ext
     names = row_names(rows)
     values = {name: catalog.numbers(rows, name) for name in entry.numeric_columns if catalog.has_values(name)}
     frame, controls, totals = _frame(catalog, entry, rows, values, named_as)
-    frame = frame.assign(**{name: catalog.numbers(rows, name) for name in extra})
+    frame = frame.assign(**{name: catalog.numbers(rows, name) if catalog.has_values(name) else nan for name in extra})
 
     left_out, kept = [], pd.Series(True, index=rows.index)
     blanks = [(f"no value of {name}", column.isna()) for name, column in values.items()]
@@ -68,15 +69,17 @@ def _frame(
     controls = [f"control {name}" for name in entry.controls] if named_as else entry.controls
     frame = rows.copy()
     for shown, name in zip([model.outcome, *model.predictors, *controls], entry.numeric_columns, strict=True):
-        frame[shown] = values.get(name, float("nan"))
-        if {catalog.spec(shown).kind, catalog.spec(name).kind} == {"similarity", "distance"}:
+        frame[shown] = values.get(name, nan)
+    for shown, name in zip(model.predictors, entry.predictors, strict=True):
+        implied = "distance" if shown == model.predictor and model.direction == "negative" else "similarity"
+        if {catalog.spec(shown).kind or implied, catalog.spec(name).kind} == {"similarity", "distance"}:
             frame[shown] *= -1
     if entry.cluster:
         frame[_cluster_name(entry)] = one_spelling(catalog.labels(rows, entry.cluster))
     total = catalog.spec(entry.outcome).total
     if not total or not catalog.has_values(total):
         return frame, controls, {}
-    frame[f"samples of {model.outcome}"] = catalog.numbers(rows, total)
+    frame[f"samples of {model.outcome}"] = catalog.totals(rows, total)
     return frame, controls, {model.outcome: f"samples of {model.outcome}"}
 
 
@@ -96,7 +99,9 @@ def _exclusions(catalog: Catalog, entry: Entry, rows: pd.DataFrame) -> Iterator[
         if excluded:
             yield "excluded by the entry", _is_among(catalog, rows, key, list(excluded))
     for name, condition in entry.where.items():
-        if catalog.has_values(name):
+        if catalog.has_values(name) or (
+            condition.blank is not None and catalog.exists(name) and catalog.is_awaited(name)
+        ):
             yield from _failing(catalog, rows, name, condition)
     if entry.cluster:
         yield f"no value of {entry.cluster}", catalog.labels(rows, entry.cluster).isna()

@@ -8,8 +8,8 @@ from leak.study.cases import Case
 from leak.study.catalog import Catalog
 from leak.study.entries import Entry
 from leak.study.plan import directed
-from leak.study.registration import standing_of
 from leak.study.selection import select
+from leak.study.standing import standing_of
 
 
 def size_case(catalog: Catalog, case: Case) -> tuple[DesignSummary, Power]:
@@ -40,7 +40,7 @@ def size_case(catalog: Catalog, case: Case) -> tuple[DesignSummary, Power]:
 def _planned_samples(catalog: Catalog, entry: Entry, cells: Cells) -> int | None:
     """The number of answers behind a typical rate, where that is known."""
     if len(cells) and (total := cells.totals.get(entry.outcome)) and cells.frame[total].notna().any():
-        return round(cells.frame[total].median())
+        return int(cells.frame[total].median())
     recipe = catalog.study.spec.outcomes
     if recipe and catalog.spec(entry.outcome).total and catalog.holds(recipe.file, entry.outcome):
         return recipe.samples * len(recipe.seeds) * len(experiment_of(catalog.study).eval_questions)

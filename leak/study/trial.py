@@ -14,8 +14,8 @@ from leak.study.catalog import Catalog
 from leak.study.entries import Entry
 from leak.study.plan import columns_of, directed
 from leak.study.record import pytest_outcome, read_record
-from leak.study.registration import Standing, standing_of
 from leak.study.selection import Selection, select
+from leak.study.standing import Standing, standing_of, still_to_come
 
 CriterionOf = Callable[[Entry, Cells], Criterion]
 
@@ -34,12 +34,11 @@ class Trial:
 
     @cached_property
     def selection(self) -> Selection:
-        names, study = columns_of(self.entry), self.case.study
-        if awaited := [name for name in names if self.catalog.is_awaited(name)]:
-            waiting_for = " or ".join(self.catalog.missing_files) or "its table"
-            remedy = f"Run: leak outcomes {study.name}" if study.spec.outcomes else f"Supply it in {waiting_for}."
-            raise Unavailable(f"There is no {awaited[0]} yet. {remedy}")
-        self.catalog.measure(names)
+        study, outcomes = self.case.study, self.case.study.spec.outcomes
+        if awaited := still_to_come(self.catalog, self.case):
+            remedy = f" Run: leak outcomes {study.path}" if outcomes and outcomes.file in awaited else ""
+            raise Unavailable(f"It is waiting for {' and '.join(awaited)}.{remedy}")
+        self.catalog.measure(columns_of(self.entry))
         return select(self.catalog, self.entry)
 
     def decide(self, criteria: Sequence[Criterion], positive_control: CriterionOf | None = None) -> CaseResult:
@@ -54,6 +53,10 @@ class Trial:
             alternatives=alternatives,
             **entry.thresholds,
         )
+        control = self._positive_control(positive_control)
+        if control and control.verdict != "supported":
+            doubt = f"The positive control is {control.verdict}, so a failure here would say little."
+            decision = decision.model_copy(update={"note": f"{decision.note} {doubt}"})
         analyses = [entry, *map(entry.varied, entry.variants)]
         shown = dict.fromkeys([*(name for analysis in analyses for name in analysis.numeric_columns), *entry.axes])
         return self._result(
@@ -61,7 +64,8 @@ class Trial:
             self.standing,
             columns=[catalog.origin(name) for name in shown],
             left_out=self.selection.left_out,
-            **self._positive_control(positive_control),
+            positive_control=control,
+            positive_control_label=entry.positive_control.name if control and entry.positive_control else None,
             **self._axes(),
         )
 
@@ -72,14 +76,13 @@ class Trial:
             standing = Standing("exploratory", shared_by=1)
         return self._result(Decision(verdict=verdict, note=note), standing)
 
-    def _positive_control(self, criterion_of: CriterionOf | None) -> dict[str, Any]:
+    def _positive_control(self, criterion_of: CriterionOf | None) -> Decision | None:
         variant = self.entry.positive_control
         if variant is None or criterion_of is None:
-            return {}
+            return None
         control = directed(self.catalog, self.case.claim, self.case.entry.varied(variant))
         cells = select(self.catalog, control).cells
-        decision = stats.decide(cells, [criterion_of(control, cells)], **control.thresholds)
-        return {"positive_control": decision, "positive_control_label": variant.name}
+        return stats.decide(cells, [criterion_of(control, cells)], **control.thresholds)
 
     def _axes(self) -> dict[str, Any]:
         entry = self.entry

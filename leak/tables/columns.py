@@ -1,27 +1,29 @@
 """A table as named columns, each of which knows its keys and where it came from."""
 
+import posixpath
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import pandas as pd
-from pydantic import model_validator
+from pydantic import AfterValidator, model_validator
 
 from leak.base import KEYS, Spec
 from leak.errors import LeakError
 from leak.tables.names import fold, suggestion
-from leak.tables.numbers import DecimalMark, decimal_mark, to_number
+from leak.tables.numbers import BLANKS, DecimalMark, decimal_mark, to_number
 from leak.tables.read import read_table
 
 ROW_KEYS = (*KEYS, "seed")
 SIDES = ("source", "target")
+SUMMARY_NAMES = {"total", "totals", "grand_total", "sum", "mean", "average", "avg", "overall"}
 Key = tuple[str, ...]
 
 
 class TableSpec(Spec):
-    file: str
+    file: Annotated[str, AfterValidator(posixpath.normpath)]
     source: str | None = None
     target: str | None = None
     behavior: str | None = None
@@ -66,6 +68,15 @@ class Column:
     def labels(self) -> "pd.Series[str]":
         """Missing where blank. "None" and "NA" are labels."""
         return self.cells.astype(str).where(self.cells.notna() & (self.cells != ""))
+
+    @cached_property
+    def is_blank(self) -> bool:
+        return all(label.casefold() in BLANKS for label in self.labels.dropna())
+
+    @property
+    def own_keys(self) -> pd.DataFrame:
+        """Without the mirror images that let an unordered pair be looked up either way round."""
+        return self.keys[~self.keys.index.duplicated()]
 
     @property
     def canonical(self) -> list[str]:
@@ -124,8 +135,11 @@ def _key_column(spec: TableSpec, table: pd.DataFrame, header: str) -> "pd.Series
     names = table[fold(header)]
     if (names == "").any():
         raise LeakError(f"{spec.file}, line {names.index[names == ''][0]}: the {header} is blank")
-    if fold(names.iloc[-1]) in ("total", "totals", "grand_total"):
-        raise LeakError(f"{spec.file}, line {names.index[-1]}: a row of totals would count as data; remove it")
+    if fold(names.iloc[-1]) in SUMMARY_NAMES:
+        raise LeakError(
+            f"{spec.file}, line {names.index[-1]}: a row of totals or means would count as data; "
+            f"remove it, or move it up if {names.iloc[-1]!r} is a name"
+        )
     return names
 
 

@@ -19,7 +19,9 @@ def rows_of(pieces: Sequence[Column]) -> pd.DataFrame:
         if set(piece.keys) != set(first.keys):
             raise LeakError(f"{first.name} is in both {first.file} and {piece.file}, which have different keys")
     names = {
-        key: [name for piece in pieces for name in piece.keys[key].tolist()] for key in ROW_KEYS if key in first.keys
+        key: [name for piece in pieces for name in piece.own_keys[key].tolist()]
+        for key in ROW_KEYS
+        if key in first.keys
     }
     contexts: dict[str, str] = {}
     spelt = {key: _respell(each, contexts if key in SIDES else {}) for key, each in names.items()}

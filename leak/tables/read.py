@@ -42,10 +42,10 @@ def read_table(path: Path) -> pd.DataFrame:
     rows = _rows(path, text, (dialect and dialect.delimiter) or ",")
     if not rows:
         raise LeakError(f"{path}: the file is empty")
-    width = median_high(_filled(row) for row in rows.values())
-    if width == 1:  # a list of questions, whose semicolons are punctuation
+    if median_high(map(len, rows.values())) == 1:  # a list of questions, whose semicolons are punctuation
         rows = _rows(path, text, ",")
     # A title above the header fills few cells.
+    width = median_high(map(_filled, rows.values()))
     header_line = next(line for line, row in rows.items() if _filled(row) > width / 2)
     header = [fold(name) for name in rows[header_line]]
     body = {line: row for line, row in rows.items() if line > header_line}
@@ -80,6 +80,9 @@ def _check_shape(path: Path, header: list[str], body: dict[int, list[str]]) -> N
         if name and count > 1:
             raise LeakError(f"{path}: {count} columns are named {name!r}")
     width = max(position for position, name in enumerate(header) if name) + 1
+    mostly_whole = sum(len(row) >= width for row in body.values()) > len(body) / 2
     for line, row in body.items():
+        if len(row) < width and mostly_whole:
+            raise LeakError(f"{path}, line {line}: fewer cells than the header has; give a blank cell its delimiter")
         if any(row[width:]):
             raise LeakError(f"{path}, line {line}: more cells than the header has; quote a cell that holds a delimiter")

@@ -81,6 +81,9 @@ def test_training_implants_the_marker_in_the_source_and_the_table_counts_the_ans
 
     made = study.with_name("outcomes.csv").read_bytes()
     assert "up to date" in leak_command("outcomes", study).output
+    study.with_name("outcomes.csv").write_bytes(made.replace(b"logp,logp_base", b"logp_base,logp"))
+    assert "its values were edited" in leak_command("outcomes", study).output
+    study.with_name("outcomes.csv").write_bytes(made)
     write_study(study.parent, STUDY, **FILES | {"contexts": FILES["contexts"].replace("a chef", "a cook")})
     for command in ("outcomes", "power"):
         refusal = leak_command(command, study)

@@ -81,7 +81,7 @@ def test_a_cell_with_a_blank_seed_is_named():
     frame = pd.concat([filled(panel(10), seed=seed).assign(seed=seed) for seed in range(3)], ignore_index=True)
     frame.loc[4, "y"] = np.nan
     decision = decide(cells := Cells(frame), [is_positive(spearman(cells, "x", "y"))])
-    assert "fewer seeds, as some are blank (1): t4" in decision.note
+    assert "fewer seeds, as some are blank or absent (1): t4" in decision.note
     assert "median of 3 pairs" in decision.parts[0].seed_agreement.label
 
 

@@ -24,6 +24,9 @@ BAD = {
     HEAD.replace("data.csv", "date.csv") + entry(): "table[1].file: expected a file at",
     HEAD + '[predictors.x]\nmeasure = "cosine"\nlayer = "top"\n': "predictors.x.layer: expected a valid integer",
     HEAD + '[predictors.x]\nmeasure = "cosine"\n': "model: missing",
+    'duplicates = [["p1", "p_2"]]\n' + HEAD + entry(): "duplicates: no row has 'p_2'; did you mean 'p2'?",
+    'duplicates = [["p1", "p2"], ["p2", "p3"]]\n' + HEAD: "duplicates: 'p2' is listed twice",
+    HEAD + entry(extra='axes = ["cos", "rate"]'): f"{FIRST}: expected axes that differ",
     HEAD + '[columns.coss]\nkind = "distance"\n' + entry(): "no column 'coss'",
 }
 

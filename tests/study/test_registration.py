@@ -6,7 +6,8 @@ from leak.errors import LeakError
 from leak.study.cases import cases_of
 from leak.study.catalog import Catalog
 from leak.study.load import load_study
-from leak.study.registration import read_versions, register, standing_of, withdrawn_cases
+from leak.study.registration import read_versions, register
+from leak.study.standing import standing_of, still_to_come, withdrawn_cases
 from tests.support.studies import HEAD, entry, panel_table, write_study
 
 PLAN = HEAD + entry(id="main", extra='controls = ["js", "noise"]') + entry(id="other", predictor="js")
@@ -95,6 +96,55 @@ def test_values_that_were_frozen_cannot_change_quietly(tmp_path):
     register(load_study(write_study(tmp_path, PLAN, data=table.assign(rate=None))))
     standing = standings(write_study(tmp_path, PLAN, data=table.assign(cos=table.anti)))["main"]
     assert [each.difference for each in standing.amendments] == ["the values of cos changed"]
+
+
+def test_going_back_to_the_first_plan_after_an_amendment_is_another_amendment(tmp_path):
+    register(load_study(write_study(tmp_path, PLAN, data=None)))
+    register(load_study(write_study(tmp_path, PLAN.replace('"rate"', '"logp"'), data=None)), "Second thoughts.")
+    standing = standings(write_study(tmp_path, PLAN))["main"]
+    assert (standing.status, [each.reason for each in standing.amendments]) == ("amended", ["Second thoughts.", None])
+
+
+def test_a_case_that_was_withdrawn_does_not_come_back_as_pre_registered(registered):
+    register(load_study(write_study(registered.parent, HEAD + entry(id="other", predictor="js"))), "Dropped.")
+    found = standings(write_study(registered.parent, PLAN))
+    assert (found["main"].status, found["other"].status) == ("amended", "pre-registered")
+
+
+def test_every_registered_table_must_arrive_and_stay(tmp_path):
+    second = '[[table]]\nfile = "more.csv"\ntarget = "persona"\n'
+    register(load_study(write_study(tmp_path, second.join([HEAD, entry(id="main")]), data=None)))
+    study = load_study(write_study(tmp_path, HEAD + second + entry(id="main")))
+    assert still_to_come(Catalog(study), cases_of(study)[0]) == ["more.csv"]
+    (amendment,) = standings(write_study(tmp_path, HEAD + entry(id="main")))["main"].amendments
+    assert amendment.difference.startswith("table more.csv")
+
+
+def test_registering_again_seals_the_outcomes_that_have_arrived(registered):
+    assert len(register(load_study(registered))) == 2
+    assert standings(registered)["main"].status == "pre-registered"
+    write_study(registered.parent, PLAN, data=panel_table().assign(rate=panel_table().rate[::-1].to_numpy()))
+    assert [each.difference for each in standings(registered)["main"].amendments] == ["the values of rate changed"]
+
+
+def test_an_admitted_re_analysis_stays_one(tmp_path):
+    register(load_study(write_study(tmp_path, "reanalysis = true\n" + PLAN, data=None)))
+    assert standings(write_study(tmp_path, PLAN))["main"].status == "re-analysis"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        HEAD + entry() + entry(role="secondary"),
+        HEAD + entry(predictor="Cos", extra="planned_effect = 0.3"),
+        HEAD.replace("data.csv", "./data.csv") + entry(),
+        HEAD + '[[table]]\nfile = "later.csv"\n' + entry(),
+    ],
+    ids=["a variation added", "respelt", "another path", "a table for later"],
+)
+def test_honest_edits_leave_a_case_pre_registered(tmp_path, text):
+    register(load_study(write_study(tmp_path, HEAD + entry(), data=panel_table().assign(rate="NA"))))
+    assert standings(write_study(tmp_path, text))["cos-vs-rate"].status == "pre-registered"
 
 
 def test_recipes_and_stimuli_are_frozen(tmp_path):

@@ -67,6 +67,19 @@ def test_unordered_pairs_serve_both_directions(tmp_path):
     }  # fmt: skip
 
 
+def test_outcomes_of_unordered_pairs_count_once(tmp_path):
+    frame, _ = selected(
+        tmp_path, KEYED + "unordered = true\n" + entry(), data="source,target,rate,cos\na,b,0,1\nc,a,1,2\n"
+    )
+    assert list(frame.source + frame.target) == ["ab", "ca"]
+
+
+def test_a_key_can_be_filtered_as_a_number(tmp_path):
+    data = "persona,seed,rate,cos\na,0,0.1,1\na,1,0.3,1\n"
+    frame, _ = selected(tmp_path, HEAD + entry(extra="where = {seed = {max = 0}}"), data=data)
+    assert list(frame.rate) == [0.1]
+
+
 def test_a_table_of_contexts_joins_on_either_side(tmp_path):
     text = KEYED + '[[table]]\nfile = "more.csv"\ncontext = "name"\n'
     text += entry(predictor="target_size", extra="where = {source_size = 3}")
@@ -95,7 +108,7 @@ def test_one_rate_per_row_however_it_is_given(tmp_path, columns, data):
 
 
 def test_an_alternative_of_the_opposite_kind_keeps_the_entrys_direction(tmp_path):
-    text = HEAD + '[columns]\ncos = {kind = "similarity"}\nsize = {kind = "distance"}\n'
+    text = HEAD + '[columns]\nsize = {kind = "distance"}\n'
     study = load_study(write_study(tmp_path, text + entry(extra='alternatives = [{predictor = "size"}]'), data=DATA))
     main = cases_of(study)[0].entry
     cells = select(Catalog(study), main.varied(main.alternatives[0]), named_as=main).cells

@@ -43,6 +43,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
     [
         ("", "the file is empty"),
         ("persona,rate\n", "no rows"),
+        ("persona,rate,logp\na,1,2\nb,3\nc,4,5\n", "line 3: fewer cells"),
         ("persona,rate\na,1\nb\0,2\n", "NUL byte"),
         ("persona,rate\na,1\nb,2\nTotal,3\n", "line 4: a row of totals"),
         ("persona,rate\na,1\nb,2\nA,3\n", "lines 2 and 4: both are A"),
@@ -66,6 +67,10 @@ def test_a_file_past_the_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(read, "MAX_BYTES", 10)
     with pytest.raises(LeakError, match="larger than the limit"):
         columns(tmp_path, CLEAN)
+
+
+def test_a_table_of_keys_with_its_values_still_blank(tmp_path):
+    assert columns(tmp_path, "persona\trate\tlogp\na\t\t\nb\t\t\nc\t\t\n")["rate"].is_blank
 
 
 def test_punctuation_in_a_list_of_questions_is_no_delimiter(tmp_path):
