@@ -38,6 +38,7 @@ SHAPES = {  # width, MLP width, layers, heads, key heads, vocabulary
     "qwen2.5-7b": (3584, 18944, 28, 28, 4, 152064),
     "tiny": (32, 64, 28, 4, 2, 1024),  # to try the benchmark itself
 }
+Clock = Callable[[], float]
 Outputs = list[np.ndarray]
 
 
@@ -78,19 +79,23 @@ def panel_row(bench: Bench, contexts: int = 28, probes: int = 20) -> Row:
         readings, layers = bench.readings(), range(len(blocks))
         readings.gather(Need(context, questions, layer) for context in panel for layer in (*layers, "head"))
         states = [[readings.states(Need(context, questions, layer)) for context in panel] for layer in layers]
-        return [np.array(states), readings.divergences(panel, panel, questions)[0][0].mean(axis=0)]
+        return [np.moveaxis(states, 2, 0), readings.divergences(panel, panel, questions)[0][0]]
 
-    def plain(way: Baseline, divergences: Callable[..., torch.Tensor]) -> Outputs:
-        modules = [*blocks, way.network.model.norm]
-        states = way.last_states(way.prompts(panel, questions), 1, modules).unflatten(1, (contexts, probes))[:, :, :, 0]
-        return [_array(states[:-1]), _array(divergences(states[-1], with_kl=False)[0])]
+    def plain(way: Baseline, divergences: Callable[..., torch.Tensor], count: int) -> Run:
+        def work() -> Outputs:
+            states = way.last_states(way.prompts(panel, questions[:count]), 1, [*blocks, way.network.model.norm])
+            states = states.unflatten(1, (contexts, count)).movedim(2, 0)  # (probes, layers, contexts, 1, width)
+            js = torch.stack([divergences(each, with_kl=False)[0] for each in states[:, -1]])
+            return [_array(states[:, :-1, :, 0]), _array(js)]
+
+        return Run(work, probes / count)
 
     return Row(
         f"{contexts} personas x {probes} probes, all layers and first-token JS",
         2,
         Run(engine),
-        Run(partial(plain, bench.batched, bench.batched.divergences)),
-        Run(partial(plain, bench.loop, bench.loop.textbook_divergences)),
+        plain(bench.batched, bench.batched.divergences, probes),
+        plain(bench.loop, bench.loop.textbook_divergences, max(1, probes // 5) if bench.subsets else probes),
     )
 
 
@@ -99,19 +104,22 @@ def in_context_row(bench: Bench, contexts: int = 18, tokens: int = 1200, probes:
     texts = [Context(name="all", dataset=stimuli.dataset(number), shots=100).text for number in range(contexts)]
     panel = [Context(name=str(n), system=model.decode(model.encode(text)[:tokens])) for n, text in enumerate(texts)]
 
+    # Personas are independent and of one length, so the time is linear in their number.
+    few = contexts // 3 if bench.subsets else contexts
+
     def engine() -> Outputs:
-        readings, needs = bench.readings(), [Need(context, questions, layer) for context in panel]
+        readings, needs = bench.readings(), [Need(context, questions, layer) for context in panel[:few]]
         readings.gather(needs)
         return [np.concatenate([readings.states(need) for need in needs])]
 
     def plain(way: Baseline) -> Run:
         # Prompts are independent and within 1% of one length, so the time is linear in their number.
-        some = (panel[:1], questions[:8]) if bench.subsets else (panel, questions)
+        some = (panel[:1], questions[:4]) if bench.subsets else (panel, questions)
         scale = contexts * probes / len(some[0]) / len(some[1])
         return Run(lambda: [_array(way.last_states(way.prompts(*some), 1, [model.blocks[layer]])[0, :, 0])], scale)
 
     title = f"{contexts} in-context personas of {tokens:,} tokens x {probes} probes"
-    return Row(title, 20, Run(engine), plain(bench.batched), plain(bench.loop))
+    return Row(title, 20, Run(engine, contexts / few), plain(bench.batched), plain(bench.loop))
 
 
 def answers_row(bench: Bench, contexts: int, target: float, probes: int = 4, tokens: int = 24) -> Row:
@@ -133,13 +141,13 @@ def answers_row(bench: Bench, contexts: int, target: float, probes: int = 4, tok
         return Run(work, probes / count)
 
     # A probe is scored apart from the others, so the time is linear in their number, up to a token or two of length.
-    few = 1 if bench.subsets else probes
+    few, is_slow = 1 if bench.subsets else probes, bench.subsets and contexts > 50
     return Row(
         f"whole-answer JS and KL, all pairs, {contexts} contexts x {probes} probes x {tokens} tokens",
         target,
         Run(engine),
-        plain(bench.batched, bench.batched.divergences, few if contexts > 50 else probes),
-        plain(bench.loop, bench.loop.textbook_divergences, few),
+        plain(bench.batched, bench.batched.divergences, few if is_slow else probes),
+        None if is_slow else plain(bench.loop, bench.loop.textbook_divergences, few),
     )
 
 
@@ -206,7 +214,7 @@ class Timing:
         return f"{self.seconds:.1f} s ({self.flops / 1e9:,.0f} GFLOP/s{peak}{scaled})"
 
 
-def timed(run: Run, model: LanguageModel) -> Timing:
+def timed(run: Run, model: LanguageModel, clock: Clock) -> Timing:
     flops, on_cuda = [0], model.device.type == "cuda"
 
     def count(layer: torch.nn.Linear, _inputs: object, output: torch.Tensor) -> None:
@@ -218,16 +226,16 @@ def timed(run: Run, model: LanguageModel) -> Timing:
                 hooks.enter_context(layer.register_forward_hook(count))
         if on_cuda:
             torch.cuda.reset_peak_memory_stats()
-        start = time.perf_counter()
+        start = clock()
         outputs = run.work()  # NumPy arrays, so a GPU has finished
-        seconds = time.perf_counter() - start
+        seconds = clock() - start
     peak = torch.cuda.max_memory_allocated() if on_cuda else None
     return Timing(seconds * run.scale, flops[0] / seconds, peak, outputs, run.scale)
 
 
-def report(row: Row, model: LanguageModel) -> str:
-    engine = timed(row.engine, model)
-    others = [timed(run, model) for run in (row.baseline, row.loop) if run]
+def report(row: Row, model: LanguageModel, clock: Clock) -> str:
+    engine = timed(row.engine, model, clock)
+    others = [timed(run, model, clock) for run in (row.baseline, row.loop) if run]
     difference = max(
         np.abs(ours[: len(theirs)] - theirs).max() / max(1, np.abs(theirs).max())
         for other in others
@@ -262,7 +270,11 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS | OTHER_SIZES))
     parser.add_argument("--shape", choices=SHAPES)
     parser.add_argument("--batch-tokens", type=int, help="of the baseline; by default 1024 on a CPU and 8192 on a GPU")
+    parser.add_argument("--cpu-time", action="store_true", help="one thread, timed by its CPU time: for a busy machine")
     options = parser.parse_args()
+    clock = time.process_time if options.cpu_time else time.perf_counter
+    if options.cpu_time:
+        torch.set_num_threads(1)
     if unknown := set(options.rows) - (ROWS | OTHER_SIZES).keys():
         parser.error(f"no row is named {min(unknown)}")
 
@@ -276,9 +288,9 @@ def main() -> None:
     print("| Work | Engine | Baseline | Loop | Over baseline | Over loop | Target | Difference |\n" + "|---" * 8 + "|")
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(model, batched, replace(batched, batch_tokens=1), on_cpu, Path(scratch))
-        report(panel_row(bench, contexts=2, probes=4), model)  # warms up all three
+        report(panel_row(bench, contexts=2, probes=4), model, clock)  # warms up all three
         for name in options.rows or ROWS:
-            print(report((ROWS | OTHER_SIZES)[name](bench), model), flush=True)
+            print(report((ROWS | OTHER_SIZES)[name](bench), model, clock), flush=True)
 
 
 if __name__ == "__main__":

@@ -39,7 +39,6 @@ class LanguageModel:
     revision: str
     template_options: dict[str, bool | int | str] = field(default_factory=dict)
     batch_tokens: int = 1024  # the most tokens in one pass; every other batch size follows from it
-    merges_contexts: bool = False  # a GPU needs several contexts to fill a pass
 
     @property
     def config(self) -> Any:
@@ -143,5 +142,5 @@ def wrap_model(network: Any, tokenizer: Any, spec: ModelSpec, revision: str) -> 
     """For a network that is already in memory."""
     model = LanguageModel(network.eval(), tokenizer, spec.name, revision, spec.template_options)
     if model.device.type != "cpu":
-        model.batch_tokens, model.merges_contexts = 4096, True
+        model.batch_tokens = 4096
     return model

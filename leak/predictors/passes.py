@@ -17,13 +17,16 @@ from leak.predictors.cache import Entry, pack
 from leak.predictors.needs import Need, Questions, Sampling, Script
 from leak.study.stimuli import Context
 
+TOKENS_PER_ROW = 16  # about what a probe adds to its context's prefix
+
 
 @dataclass(frozen=True)
 class Passes:
     model: LanguageModel
 
     def contexts_at_once(self, rows: int) -> int:
-        return max(1, self.model.batch_tokens // 8 // rows) if self.model.merges_contexts else 1
+        """Enough to fill a pass, where each has this many prompts, and few enough to be saved often."""
+        return max(1, self.model.batch_tokens // TOKENS_PER_ROW // rows)
 
     def prompt_states(self, units: list[list[Need]], spare_bytes: int) -> Iterator[tuple[Need, Entry]]:
         """An entry of layers for each position of each unit, which is the needs of one context and its questions."""

@@ -1,7 +1,7 @@
 """The raw measurements that columns are made from, each taken from the cache or else from the model.
 
-The unit is one context with all its probes. On a CPU a unit is also exactly one tree of prompts, so its numbers are
-the same bit for bit whatever else was asked for or cached.
+The unit is one context with all its probes. Prompts and whole answers are separate passes, so that the grouping of
+tokens, and with it the rounding, does not depend on which of a study's columns were asked for together.
 """
 
 from collections import defaultdict

@@ -44,7 +44,8 @@ class Watched:
 
 
 @pytest.fixture
-def measure(tiny):
+def measure(tiny, monkeypatch):
+    monkeypatch.setattr("leak.predictors.passes.TOKENS_PER_ROW", 10**6)  # so that passes count contexts
     return Watched(tiny)
 
 
@@ -80,11 +81,11 @@ def test_results_do_not_depend_on_what_is_asked_for_together(measure):
         assert measure({name: recipe})[name] == pytest.approx(together[name], abs=1e-6)
 
 
-def test_contexts_merged_into_one_pass_as_on_a_gpu_give_the_same(measure):
+def test_contexts_merged_into_one_pass_give_the_same(measure, monkeypatch):
     recipes = RECIPES | {"own": JS(answers="own", samples=2, max_new_tokens=2)}
     apart, passes = measure(recipes), measure.passes
     forget()
-    measure.model.merges_contexts = True
+    monkeypatch.setattr("leak.predictors.passes.TOKENS_PER_ROW", 1)
     for name, merged in measure(recipes).items():
         assert merged == pytest.approx(apart[name], abs=1e-5)
     assert measure.passes < passes / 2
