@@ -13,7 +13,7 @@ from leak.base import Record
 from leak.errors import LeakError
 from leak.files import write_atomically
 from leak.outcomes.experiment import Experiment
-from leak.study.digest import values_digest
+from leak.study.digest import digest, values_digest
 from leak.study.schema import ColumnSpec
 from leak.study.stored import read_stored, write_stored
 from leak.tables.columns import Column, TableSpec, read_columns
@@ -117,7 +117,8 @@ def planned_columns(experiment: Experiment) -> list[Column]:
 
 
 def _values(experiment: Experiment) -> str:
-    return values_digest(read_columns(TableSpec(file=experiment.recipe.file), experiment.folder))
+    columns = read_columns(TableSpec(file=experiment.recipe.file), experiment.folder)
+    return digest({column.name: values_digest([column]) for column in columns})
 
 
 def _provenance_path(experiment: Experiment) -> Path:

@@ -12,11 +12,11 @@ def digest(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
-def values_digest(columns: Iterable[Column]) -> str:
+def values_digest(pieces: Iterable[Column]) -> str:
     """The same for the same keys and values, in whatever order and spelling a file has them."""
     cells = [
-        [column.name, *key, value]
-        for column in columns
-        for key, value in zip(fold_keys(column.keys, sorted(column.keys.columns)), column.canonical, strict=True)
+        [*key, value]
+        for piece in pieces
+        for key, value in zip(fold_keys(piece.keys, sorted(piece.keys.columns)), piece.canonical, strict=True)
     ]
     return digest(sorted(cells))

@@ -61,6 +61,7 @@ def test_with_no_network_every_claim_still_has_a_real_case(run_claims, monkeypat
     decided = [case for case in cases if case["verdict"] != "not_run"]
     assert {case["claim"] for case in decided} == set(CLAIMS)
     assert {case["registration"] for case in decided} == {"re-analysis"}
+    assert {case["registration"] for case in cases if case["study"] == "smollm2-marker"} == {"pre-registered"}
     notes = {case["study"]: case["note"] for case in cases if case["verdict"] == "not_run"}
     assert "could not be downloaded" in notes.pop("smollm2-marker")
     assert notes == {"qwen-panel-live": "It runs only when asked for: pytest claims/ --study qwen-panel-live"}
