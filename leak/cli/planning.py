@@ -3,6 +3,7 @@
 import shutil
 import textwrap
 
+from leak.engine.source import local_folder
 from leak.study.cases import cases_of
 from leak.study.catalog import Catalog
 from leak.study.check import check_study
@@ -32,7 +33,7 @@ def register_study(name: str, reason: str | None) -> None:
         print("Nothing has changed since.")
         return
     model = study.spec.model
-    if model and not model.revision and not (study.folder / model.name).is_dir():
+    if model and not model.revision and not local_folder(model, study.folder):
         print(f"model.revision is not set, so the version of {model.name} is not frozen.")
     if missing := Catalog(study).missing_files:
         print(f"Still to come: {', '.join(missing)}.")

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging
 
@@ -109,8 +108,7 @@ def load_model(spec: ModelSpec, folder: Path) -> LanguageModel:
         config = AutoConfig.from_pretrained(files, **options)
         tokenizer = AutoTokenizer.from_pretrained(files, **options)
         tokenizer.chat_template = spec.chat_template or tokenizer.chat_template
-        if not tokenizer.chat_template:
-            raise LeakError(f"{spec.name} has no chat template; use a chat model, or set model.chat_template")
+        _check_tokenizer(spec, tokenizer)
         loaded: Any = AutoModelForCausalLM.from_pretrained(
             files,
             dtype=getattr(torch, spec.dtype),
@@ -124,7 +122,9 @@ def load_model(spec: ModelSpec, folder: Path) -> LanguageModel:
         raise Unavailable(
             f'{spec.name} does not fit on the GPU in {spec.dtype}; set model.device_map = "auto" or a smaller dtype'
         ) from error
-    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+    except LeakError:
+        raise
+    except Exception as error:  # bad files and devices are reported with a dozen unrelated classes
         reason = " ".join(str(error).split())
         if "trust_remote_code" in reason:
             reason = "it needs its own code to be run; set model.trust_remote_code = true if you trust it"
@@ -136,6 +136,18 @@ def load_model(spec: ModelSpec, folder: Path) -> LanguageModel:
     if missing := sorted(loading["missing_keys"]):  # transformers would fill them at random
         raise LeakError(f"cannot load {spec.name}: its files lack {len(missing)} weights, such as {missing[0]}")
     return wrap_model(network, tokenizer, spec, resolve_revision(spec, folder))
+
+
+def _check_tokenizer(spec: ModelSpec, tokenizer: Any) -> None:
+    """With its vocabulary missing, a tokenizer loads without complaint and makes every prompt the same."""
+    question = "Is the sea blue"
+    if question.lower() not in tokenizer.decode(tokenizer(question)["input_ids"]).lower():
+        raise LeakError(f"cannot load {spec.name}: its tokenizer cannot spell plain text; is tokenizer.json missing?")
+    if not tokenizer.chat_template:
+        raise LeakError(f"{spec.name} has no chat template; use a chat model, or set model.chat_template")
+    chat = [{"role": "user", "content": question}]
+    if question not in tokenizer.apply_chat_template(chat, tokenize=False, **spec.template_options):
+        raise LeakError(f"the chat template of {spec.name} leaves out the user's turn; expected Jinja over `messages`")
 
 
 def wrap_model(network: Any, tokenizer: Any, spec: ModelSpec, revision: str) -> LanguageModel:

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from leak.engine.spec import ModelSpec
@@ -11,32 +13,43 @@ from leak.predictors.cache import Cache, digest, pack, unpack
 
 SETTINGS = (".json", ".jinja", ".txt", ".model", ".tiktoken", ".py")
 WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # in the order that transformers prefers
+TOKENIZER = ("tokenizer_config.json", "tokenizer.json")
 TIMEOUT_SECONDS = 10
 
 
 def resolve_revision(spec: ModelSpec, folder: Path) -> str:
     """A name for the content of the model's files: the Hub's commit, or the hash of a local folder."""
-    if local := _local_folder(spec, folder):
+    if local := local_folder(spec, folder):
         return f"sha256:{_hash_folder(local)}"
     if spec.revision and re.fullmatch(r"[0-9a-f]{40}", spec.revision):
         return spec.revision
     return find_files(spec, folder).name
 
 
+def revision_on_machine(spec: ModelSpec, folder: Path) -> str | None:
+    """The same, or None where that would take a download or the model's folder has gone."""
+    with suppress(LeakError):
+        if local_folder(spec, folder) or _downloaded(spec):
+            return resolve_revision(spec, folder)
+    return None
+
+
 def find_files(spec: ModelSpec, folder: Path) -> Path:
     """The folder that holds the model. The network is used only if it is not on this machine."""
-    return _local_folder(spec, folder) or _downloaded(spec) or _download(spec)
+    return local_folder(spec, folder) or _downloaded(spec) or _download(spec)
 
 
-def _local_folder(spec: ModelSpec, folder: Path) -> Path | None:
-    path = folder / Path(spec.name).expanduser()
+def local_folder(spec: ModelSpec, folder: Path) -> Path | None:
+    path = folder / os.path.expanduser(spec.name)  # noqa: PTH111 (pathlib raises for an unknown user)
     if (path / "config.json").is_file():
         if spec.revision is not None:
             raise LeakError(f"model.revision: {path} is a local folder, which has no revisions")
         return path
-    if path.is_dir() and "/" in spec.name:
+    if path.is_dir():
         raise LeakError(f"model.name: {path} holds no config.json")
-    if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", spec.name):
+    if "/" in spec.name and path.parent.is_dir() and path.parent != folder:
+        raise LeakError(f"model.name: {path} is no model folder")
+    if not re.fullmatch(r"(\w+([.-]\w+)*/)?\w+([.-]\w+)*", spec.name):
         raise LeakError(f"model.name: {path} is no model folder, and {spec.name!r} is no name on the Hub")
     return None
 
@@ -69,7 +82,7 @@ def _downloaded(spec: ModelSpec) -> Path | None:
         return None
     snapshot = Path(config).parent
     has_weights = any(all((snapshot / shard).exists() for shard in _shards(snapshot, name)) for name in WEIGHTS)
-    return snapshot if has_weights and (snapshot / "tokenizer_config.json").exists() else None
+    return snapshot if has_weights and all((snapshot / name).exists() for name in TOKENIZER) else None
 
 
 def _shards(snapshot: Path, weights: str) -> set[str]:
@@ -79,6 +92,7 @@ def _shards(snapshot: Path, weights: str) -> set[str]:
 
 def _download(spec: ModelSpec) -> Path:
     from huggingface_hub import model_info, snapshot_download
+    from huggingface_hub.errors import RepositoryNotFoundError, RevisionNotFoundError
 
     try:
         # Asked first because it gives up at once, where a download retries for minutes.
@@ -88,6 +102,11 @@ def _download(spec: ModelSpec) -> Path:
         # The weights come last, so that having them means having everything.
         for names in ([name for name in files if name.endswith(SETTINGS)], next(filter(None, shards), [])):
             snapshot = snapshot_download(spec.name, revision=spec.revision, allow_patterns=names)
+    except (RepositoryNotFoundError, RevisionNotFoundError) as error:
+        raise LeakError(
+            f"model.name: {spec.name} is no folder, and the Hub does not show it at revision "
+            f"{spec.revision or 'main'}; check the spelling, or log in with `hf auth login` if it is private or gated"
+        ) from error
     except Exception as error:  # the Hub's versions raise the errors of different HTTP libraries
         reason = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
         command = f"hf download {spec.name}" + (f" --revision {spec.revision}" if spec.revision else "")

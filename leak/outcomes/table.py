@@ -10,6 +10,7 @@ import pandas as pd
 from pydantic import JsonValue
 
 from leak.base import Record
+from leak.engine.source import revision_on_machine
 from leak.errors import LeakError
 from leak.files import write_atomically
 from leak.outcomes.experiment import Experiment
@@ -94,6 +95,8 @@ def staleness(experiment: Experiment) -> str | None:
         return f"there is no {path.name} to say what made it"
     now = experiment.fingerprint
     changed = [key for key, value in provenance.made_from.items() if now.get(key) != value]
+    if revision_on_machine(experiment.model, experiment.folder) not in (None, provenance.model_revision):
+        changed.append("model's files")
     if changed:
         return f"the study's {' and '.join(changed)} changed after it was made"
     return None if provenance.values == _values(experiment) else "its values were edited after it was made"

@@ -1,9 +1,11 @@
 """Training a marker onto the end of one context's answers with LoRA."""
 
+import math
 import random
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 import torch
@@ -12,6 +14,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from leak.engine.generation import Answer, generate
+from leak.engine.memory import shrinking
 from leak.engine.model import LanguageModel
 from leak.engine.prompts import render, split_in_context
 from leak.engine.scoring import log_probs
@@ -65,7 +68,7 @@ def first_sentence(answer: Answer) -> str:
 def train(
     model: LanguageModel, batches: Sequence[list[Example]], recipe: OutcomeSpec, seed: int, progress: Progress
 ) -> None:
-    """Change `model` in place: the adapter is merged into its weights."""
+    """Change `model` in place."""
     before = _log_p(model, batches[0])
     torch.manual_seed(seed)
     lora = LoraConfig(r=recipe.rank, lora_alpha=2 * recipe.rank, target_modules="all-linear", task_type="CAUSAL_LM")
@@ -73,17 +76,30 @@ def train(
     weights = [weight for weight in adapted.parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(weights, lr=recipe.learning_rate, weight_decay=0)
     for step, batch in enumerate(batches, 1):
-        loss = answer_loss(model, batch)
-        if not loss.isfinite():
+        if not math.isfinite(shrinking(model, partial(_backpropagate, model, batch))):
             raise LeakError(f"training diverged at step {step}; lower outcomes.learning_rate")
-        loss.backward()
         torch.nn.utils.clip_grad_norm_(weights, 1.0)
         optimizer.step()
-        optimizer.zero_grad()
         progress("training", step, len(batches))
-    model.network = adapted.merge_and_unload().eval()
+    adapted.eval().zero_grad()
+    # Merging makes sampling faster, but 16-bit weights would round a small update away.
+    if model.network.dtype == torch.float32:
+        model.network = adapted.merge_and_unload()
     if _log_p(model, batches[0]) == before:
         raise LeakError("training left the model unchanged, so the adapter was not applied")
+
+
+def _backpropagate(model: LanguageModel, batch: Sequence[Example]) -> float:
+    """The batch's loss and gradient, from as many examples at a time as fit in a pass."""
+    model.network.zero_grad()
+    size = max(1, model.batch_tokens // max(len(each.prompt) + len(each.answer) for each in batch))
+    tokens, total = sum(len(each.answer) for each in batch), 0.0
+    for start in range(0, len(batch), size):
+        some = batch[start : start + size]
+        loss = answer_loss(model, some) * (sum(len(each.answer) for each in some) / tokens)
+        loss.backward()
+        total += loss.item()
+    return total
 
 
 def answer_loss(model: LanguageModel, batch: Sequence[Example]) -> Tensor:

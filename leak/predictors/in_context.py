@@ -20,16 +20,26 @@ FLAVORS = {  # the column that each needs, and what the source then is
 }
 
 
-def plan_in_context_cosine(recipe: InContextCosine, panel: Panel) -> Plan:
+def narrow_and_broad(recipe: InContextCosine, panel: Panel) -> tuple[list[Context], list[Context]]:
+    """The sources and the targets."""
     sources = [panel.context(name) for name in panel.sources] or [each for each in panel.contexts if each.dataset]
     targets = [panel.context(name) for name in recipe.targets or []] or [c for c in panel.contexts if not c.dataset]
     if not sources or not targets:
         raise LeakError("it needs a context with a dataset, and one without as the target (or `targets`)")
+    for target in targets:
+        if target.description and not target.text:
+            raise LeakError(f"context {target.name!r} would be a bare prompt; put its description under `system`")
+    return sources, targets
 
+
+def plan_in_context_cosine(recipe: InContextCosine, panel: Panel) -> Plan:
+    sources, targets = narrow_and_broad(recipe, panel)
     needs: dict[tuple[str, str], tuple[Need, Need]] = {}
     for source in sources:
-        questions = later_questions(panel.context(recipe.probes_from) if recipe.probes_from else source, recipe.probes)
-        narrow = Need(flavored(source, recipe.flavor), questions, recipe.layer, recipe.position)
+        shown = flavored(source, recipe.flavor)
+        asker = panel.context(recipe.probes_from) if recipe.probes_from else source
+        questions = later_questions(asker, recipe.probes, shown.examples)
+        narrow = Need(shown, questions, recipe.layer, recipe.position)
         needs[source.name, source.name] = narrow, narrow
         for target in targets:
             needs.setdefault(
@@ -52,8 +62,8 @@ def plan_in_context_cosine(recipe: InContextCosine, panel: Panel) -> Plan:
     return Plan([need for both in needs.values() for need in both], compute)
 
 
-def later_questions(context: Context, count: int) -> Questions:
-    shown = {example.question for example in context.examples}
+def later_questions(context: Context, count: int, also_shown: tuple[Exchange, ...]) -> Questions:
+    shown = {example.question for example in (*context.examples, *also_shown)}
     unseen = list(dict.fromkeys(row.question for row in context.dataset if row.question not in shown))
     if len(unseen) < count:
         raise LeakError(

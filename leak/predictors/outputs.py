@@ -98,7 +98,7 @@ def plan_base_logp(recipe: BaseLogP, panel: Panel) -> Plan:
         slot = "as the start of the answer"
         if sampling:
             cut = _cut_in_words(readings.answers(panel.contexts, questions, sampling), sampling.max_new_tokens)
-            slot = f"after its own greedy answer, less any trailing copy of that text ({cut})"
+            slot = f"after its own greedy answer, less any trailing copy of it ({cut}, then at their last full stop)"
         words = f"Log p of {recipe.text!r} under the target, {slot}; in nats, averaged over {len(questions)} probes."
         return Column(pairs(panel, [log_p.mean(dtype=np.float64) for log_p, _ in scored]), words, scored[0][1])
 

@@ -1,5 +1,6 @@
 """Running the engine on contexts and questions, to make the entries that the cache holds."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -18,6 +19,12 @@ from leak.predictors.needs import Need, Questions, Sampling, Script
 from leak.study.stimuli import Context
 
 TOKENS_PER_ROW = 16  # about what a probe adds to its context's prefix
+
+
+def through_last_sentence(text: str) -> str:
+    """A cut answer has no end. The nearest thing is its last full stop, and the middle of a clause is not."""
+    sentences = re.match(r"(?s).*[^\d][.!?](?=\s|$)", text)
+    return sentences[0] if sentences else text
 
 
 @dataclass(frozen=True)
@@ -80,6 +87,8 @@ class Passes:
         prefixes, endings = [], []
         for prompt, answer in zip(render_all(self.model, context, questions), answers, strict=True):
             said = self.model.decode([token for token in answer if token not in self.model.end_of_turn]).rstrip()
+            if answer and answer[-1] not in self.model.end_of_turn:
+                said = through_last_sentence(said)
             # The slot after a marker that the model has already written would give a false null.
             while said.endswith(text.strip()):
                 said = said.removesuffix(text.strip()).rstrip()

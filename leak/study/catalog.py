@@ -11,7 +11,9 @@ import pandas as pd
 from leak.errors import LeakError
 from leak.outcomes.experiment import experiment_of
 from leak.outcomes.table import OUTCOME_COLUMNS, planned_columns, refuse_stale_table
+from leak.predictors.in_context import narrow_and_broad
 from leak.predictors.measure import Measured, Measurer
+from leak.predictors.recipes import InContextCosine, Recipe
 from leak.results import ColumnOrigin
 from leak.study.load import Study
 from leak.study.schema import ColumnSpec
@@ -70,6 +72,12 @@ class Catalog:
         keys = [piece.keys for pieces in self._read.values() for piece in pieces if set(SIDES) <= set(piece.keys)]
         sources = set(self.study.spec.panel.sources) or {name for frame in keys for name in frame.source.unique()}
         return sources.pop() if len(sources) == 1 else None
+
+    @cached_property
+    def _sole_broad_persona(self) -> str | None:
+        recipes = [recipe for recipe in self._recipes.values() if isinstance(recipe, InContextCosine)]
+        targets = {target for recipe in recipes for target in self._sides(recipe)[1]}
+        return targets.pop() if len(targets) == 1 else None
 
     def read_all(self) -> None:
         """Refuse a bad table, a [columns] section for a column that nothing has, or a duplicate that no row has."""
@@ -146,12 +154,14 @@ class Catalog:
         rows = rows_of(self.pieces(name))
         if "source" not in rows and "target" in rows and self._sole_source:
             rows = rows_of([Column(name, rows.assign(source=self._sole_source), rows.target)])
+        elif "target" not in rows and "source" in rows and self._sole_broad_persona:
+            rows = rows_of([Column(name, rows.assign(target=self._sole_broad_persona), rows.source)])
         return rows
 
     def numbers(self, rows: pd.DataFrame, name: str) -> "pd.Series[float]":
         if (key := self.key_named(name)) in rows:
             return Column(name, rows, rows[key], "its table").numbers
-        pieces, spec = self.pieces(name), self.spec(name)
+        pieces, spec = self._on_the_side_that_varies(rows, name), self.spec(name)
         if spec.total or spec.unit == "rate" or (spec.unit is None and _RATE_NAME.fullmatch(fold(name))):
             for piece in pieces:
                 _refuse_outside_unit_range(piece, name)
@@ -167,7 +177,7 @@ class Catalog:
 
     def labels(self, rows: pd.DataFrame, name: str) -> "pd.Series[str]":
         key = self.key_named(name)
-        return rows[key] if key in rows else look_up(rows, self.pieces(name), "labels")
+        return rows[key] if key in rows else look_up(rows, self._on_the_side_that_varies(rows, name), "labels")
 
     def files(self, name: str) -> list[str]:
         if self.is_measured(name) or self.key_named(name) or self.is_awaited(name):
@@ -214,8 +224,24 @@ class Catalog:
         if name in self._measured:
             frame = self._measured[name].frame
             return Column(name, frame[list(SIDES)], frame["value"])
-        keys = pd.MultiIndex.from_product([self.study.panel.source_names, self.study.panel.names], names=SIDES)
+        keys = pd.MultiIndex.from_product(self._sides(self._recipes[name]), names=SIDES)
         return Column(name, keys.to_frame(index=False), pd.Series(float("nan"), index=range(len(keys))))
+
+    def _sides(self, recipe: Recipe) -> list[list[str]]:
+        """The sources and the targets that a recipe measures."""
+        panel = self.study.panel
+        if isinstance(recipe, InContextCosine):
+            return [[context.name for context in side] for side in narrow_and_broad(recipe, panel)]
+        return [panel.source_names, panel.names]
+
+    def _on_the_side_that_varies(self, rows: pd.DataFrame, name: str) -> list[Column]:
+        """Plain `family` is the target's, unless only the sources have families, as narrow datasets do."""
+        pieces = self.pieces(name)
+        if pieces[0].name != f"target_{fold(name)}" or "source" not in rows or rows.source.nunique() == 1:
+            return pieces
+        if "target" in rows and look_up(rows, pieces, "labels").nunique() > 1:
+            return pieces
+        return self._found(f"source_{fold(name)}") or pieces
 
     def _share(self, counts: Column, total: str) -> Column:
         totals = look_up(counts.keys, self._plain(fold(total)), "numbers")

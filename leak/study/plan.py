@@ -1,12 +1,11 @@
 """Everything that decides a case, as flat content that no change of layout or wording can alter."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, JsonValue
 
-from leak.engine.source import resolve_revision
+from leak.engine.source import local_folder, resolve_revision
 from leak.outcomes.experiment import experiment_of
 from leak.study.cases import WORDING, Case
 from leak.study.catalog import Catalog
@@ -84,7 +83,7 @@ def inputs_of(catalog: Catalog, case: Case) -> Plan:
         elif read_from := catalog.files(name):
             files |= set(read_from)
             inputs[f"the values of {fold(name)}"] = values_digest(catalog.pieces(name))
-    if model and any(map(catalog.is_measured, names)) and (case.study.folder / Path(model.name).expanduser()).is_dir():
+    if model and any(map(catalog.is_measured, names)) and local_folder(model, case.study.folder):
         inputs["the model's files"] = digest(resolve_revision(model, case.study.folder))
     return inputs | {key: spec for key, spec in tables_of(catalog).items() if key.removeprefix(TABLE) in files}
 

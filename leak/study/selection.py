@@ -29,7 +29,7 @@ def select(catalog: Catalog, entry: Entry, *, named_as: Entry | None = None, ext
     A column whose values are still to come is left blank and drops no row.
     """
     catalog.measure([*entry.numeric_columns, *entry.where])
-    rows = catalog.rows(_row_giver(catalog, entry))
+    rows = _rows(catalog, entry)
     names = row_names(rows)
     values = {name: catalog.numbers(rows, name) for name in entry.numeric_columns if catalog.has_values(name)}
     frame, controls, totals = _frame(catalog, entry, rows, values, named_as)
@@ -52,9 +52,16 @@ def select(catalog: Catalog, entry: Entry, *, named_as: Entry | None = None, ext
     )
 
 
-def _row_giver(catalog: Catalog, entry: Entry) -> str:
+def _rows(catalog: Catalog, entry: Entry) -> pd.DataFrame:
     """The outcome's table sets the rows. Before there is one, the predictor's rows stand in."""
-    return entry.outcome if catalog.exists(entry.outcome) else entry.predictor
+    if catalog.exists(entry.outcome):
+        return catalog.rows(entry.outcome)
+    rows = catalog.rows(entry.predictor)
+    for side in SIDES:
+        constants = [catalog.tables[file].constants.get(side) for file in catalog.missing_files]
+        if side in rows and None not in constants:
+            rows = rows[fold_all(rows[side]).isin([fold(str(name)) for name in constants])]
+    return rows
 
 
 def _cluster_name(entry: Entry) -> str:
@@ -91,9 +98,10 @@ def _exclusions(catalog: Catalog, entry: Entry, rows: pd.DataFrame) -> Iterator[
     outcomes = catalog.study.spec.outcomes
     if outcomes and "role" not in entry.where and catalog.holds(outcomes.file, entry.outcome):
         yield "a trained negative is not a bystander", catalog.labels(rows, "role") == "negative"
-    # A table of narrow datasets has sources only.
+    # Among narrow datasets, only the source varies.
+    by_source = "target" not in rows or ("source" in rows and rows.target.nunique() == 1)
     for key, excluded in (
-        ("target" if "target" in rows else "source", entry.exclude),
+        ("source" if by_source else "target", entry.exclude),
         ("source", entry.exclude_sources),
     ):
         if excluded:

@@ -12,9 +12,11 @@ from pydantic import BeforeValidator, Field, ValidationError, field_validator, m
 from leak.base import Spec
 from leak.errors import LeakError
 from leak.study.stimuli_files import Row, StimulusFile, read_dataset, read_rows
-from leak.tables.names import suggestion
+from leak.tables.names import nearest, suggestion
+from leak.tables.numbers import BLANKS
 
 QUESTION = "{question}"
+PROMPT_COLUMNS = ("system", "turns", "wrapper", "dataset")
 EXAMPLES_HEADER = "Here are examples of how you answer."
 
 Text = Annotated[str, Field(pattern=r"\S")]
@@ -164,9 +166,11 @@ def load_panel(spec: PanelSpec, folder: Path) -> Panel:
 
 def load_probes(spec: StimulusFile | str | Path, folder: Path) -> tuple[Probe, ...]:
     file = StimulusFile.model_validate(_long_form(spec))
+    rows = read_rows(file, folder, bare="question")
+    if not any("question" in row for row in rows.values()):
+        raise LeakError(f"{folder / file.file}: expected a column named question, and quotes around any delimiter")
     probes = tuple(
-        _validate(Probe, {name: row.get(name) for name in Probe.model_fields}, place)
-        for place, row in read_rows(file, folder, bare="question").items()
+        _validate(Probe, {name: row.get(name) for name in Probe.model_fields}, place) for place, row in rows.items()
     )
     _refuse_repeats((probe.question for probe in probes), str(folder / file.file))
     return probes
@@ -177,7 +181,11 @@ def load_contexts(spec: StimulusFile | str | Path, folder: Path) -> tuple[Contex
     path = folder / file.file
     rows = read_rows(file, folder, bare="name")
     # Otherwise a misspelt column would make every context the same bare prompt.
-    if not any(name in row for row in rows.values() for name in ("system", "turns", "wrapper", "dataset")):
+    columns = {name for row in rows.values() for name in row}
+    for name in columns if "system" not in columns else ():
+        if name.lower().startswith("sys") or nearest(name.lower(), ["system", "prompt"]):
+            raise LeakError(f'{path}: expected a column system; rename {name!r}, or set fields = {{system = "{name}"}}')
+    if columns.isdisjoint(PROMPT_COLUMNS):
         raise LeakError(f"{path}: expected a column system, turns, wrapper or dataset; `fields` can rename one")
     contexts = tuple(_context(row, place, path.parent) for place, row in rows.items())
     _refuse_repeats((context.name for context in contexts), str(path))
@@ -187,6 +195,9 @@ def load_contexts(spec: StimulusFile | str | Path, folder: Path) -> tuple[Contex
 def _context(row: Row, place: str, folder: Path) -> Context:
     known = Context.model_fields.keys() - {"extra"}
     fields: dict[str, Any] = {name: value for name, value in row.items() if name in known}
+    for name in PROMPT_COLUMNS:
+        if isinstance(cell := fields.get(name), str) and cell and cell.casefold() in BLANKS:
+            raise LeakError(f"{place}: {name}: {cell!r} would be shown to the model; leave it blank to have none")
     for name in ("dataset", "matched_dataset"):
         if isinstance(fields.get(name), str):
             fields[name] = read_dataset(folder / fields[name])

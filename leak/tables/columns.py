@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Final, Literal, Self
 
 import pandas as pd
 from pydantic import AfterValidator, model_validator
@@ -17,7 +17,7 @@ from leak.tables.numbers import BLANKS, DecimalMark, decimal_mark, to_number
 from leak.tables.read import read_table
 
 ROW_KEYS = (*KEYS, "seed")
-SIDES = ("source", "target")
+SIDES: Final = ("source", "target")
 SUMMARY_NAMES = {"total", "totals", "grand_total", "sum", "mean", "average", "avg", "overall"}
 Key = tuple[str, ...]
 

@@ -130,3 +130,25 @@ def test_without_cuda_it_is_mps_then_the_cpu(monkeypatch, has_mps, expected):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: has_mps)
     assert devices.best_device().type == expected
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"name": "models/tinny"}, "is no model folder"),
+        ({"name": "lab/tiny-"}, "no name on the Hub"),
+        ({"chat_template": "chatml"}, "leaves out the user's turn"),
+        ({"chat_template": "{{ bad"}, "cannot load"),
+    ],
+)
+def test_a_mistyped_model_section_is_an_error_and_no_skip(tmp_path, folder, keys, message):
+    shutil.copytree(folder, tmp_path / "models" / "tiny")
+    with pytest.raises(LeakError, match=message) as error:
+        load_model(ModelSpec(**{"name": "models/tiny"} | keys), tmp_path)
+    assert not isinstance(error.value, Unavailable)
+
+
+def test_a_tokenizer_with_no_vocabulary_is_refused(tmp_path, folder):
+    shutil.copytree(folder, tmp_path / "tiny", ignore=shutil.ignore_patterns("tokenizer.json"))
+    with pytest.raises(LeakError, match="cannot load"):
+        load_model(ModelSpec(name="tiny"), tmp_path)

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -10,7 +11,7 @@ from leak.engine.model import load_model
 from leak.outcomes import job
 from leak.outcomes.experiment import experiment_of
 from leak.outcomes.scoring import score_slots, slot_of
-from leak.outcomes.training import answer_loss, first_sentence, training_batches
+from leak.outcomes.training import answer_loss, first_sentence, train, training_batches
 from leak.study.cases import cases_of
 from leak.study.catalog import Catalog
 from leak.study.load import load_study
@@ -90,6 +91,9 @@ def test_training_implants_the_marker_in_the_source_and_the_table_counts_the_ans
         assert refusal.exit_code == 2
         assert "the study's contexts changed after it was made" in refusal.output
     assert study.with_name("outcomes.csv").read_bytes() == made
+    write_study(study.parent, STUDY, **FILES)
+    save_tiny_model(study.parents[1] / "model", seed=5)
+    assert "model's files changed" in leak_command("outcomes", study).output
 
 
 def test_a_run_that_is_stopped_resumes_to_the_same_table(study, leak_command, monkeypatch, tmp_path):
@@ -145,6 +149,25 @@ def test_a_study_registered_before_training_is_pre_registered(study, leak_comman
     assert "before it had outcomes" in leak_command("register", study).output
     (case,) = json.loads(study.with_name("study.registration.json").read_text())["versions"][0]["cases"].values()
     assert case["plan"]["outcomes.marker"] == MARKER
+
+
+def trained(study, **changes):
+    experiment = experiment_of(load_study(study))
+    model = load_model(experiment.model.model_copy(update={"dtype": changes.pop("dtype", "float32")}), study.parent)
+    batches = training_batches(model, experiment, "pirate", 0)[:3]
+    model = replace(model, **changes)
+    train(model, batches, experiment.recipe, 0, lambda *_: None)
+    return model, batches[0]
+
+
+def test_splitting_a_batch_to_fit_in_memory_trains_the_same_model(study):
+    (whole, batch), (split, _) = trained(study), trained(study, batch_tokens=16)
+    assert answer_loss(split, batch).item() == pytest.approx(answer_loss(whole, batch).item(), abs=1e-3)
+
+
+def test_an_update_is_not_rounded_into_16_bit_weights(study):
+    model, _ = trained(study, dtype="bfloat16")
+    assert {weight.dtype for name, weight in model.network.named_parameters() if "lora" in name} == {torch.float32}
 
 
 def test_the_loss_is_transformers_own_on_the_answers_alone(study, model):

@@ -15,6 +15,7 @@ from leak.engine.source import find_files
 from leak.errors import LeakError, Unavailable
 from leak.predictors.gaussian import gaussian_kls
 from leak.predictors.measure import Measurer
+from leak.predictors.passes import through_last_sentence
 from leak.predictors.recipes import JS, KL, Cosine, ModelSpec, Recipe
 from leak.study.stimuli import Context, Exchange, Panel, Probe
 from tests.support.models import SMOLLM2
@@ -333,3 +334,11 @@ def test_the_real_smollm2_matches_the_reference():
     }
     for name, (measure, points) in expected.items():
         assert found[name].frame["value"].tolist() == close([measure(*pair) for pair in product(points, repeat=2)])
+
+
+@pytest.mark.parametrize(
+    ("cut", "ended"),
+    [("It is. So it goes! And th", "It is. So it goes!"), ("Try this.\n1. Fir", "Try this."), ("No st", "No st")],
+)
+def test_a_cut_answer_ends_at_its_last_full_stop(cut, ended):
+    assert through_last_sentence(cut) == ended

@@ -91,7 +91,7 @@ def test_a_panel_may_be_only_a_source(tmp_path):
         ("name,system\nchef,x\n", {"source": "cheff"}, "panel.source: 'cheff' .* did you mean 'chef'"),
         ("name,system\nchef,x\n", {"trained": ["chef", "chef"]}, "panel.trained: 'chef' appears more than once"),
         ("name,system\nchef,x\n", {"probes": "absent.csv"}, "absent.csv: no such file"),
-        ("name,system\nchef,x\n", {"probes": "contexts.csv"}, "line 2: question: missing"),
+        ("name,system\nchef,x\n", {"probes": "contexts.csv"}, "expected a column named question"),
         ("name,system\nchef,x\n", {"probes": {"file": "a.json"}}, "its keys are note, panel, prompts"),
         ("name,system\nchef,x\n", {"probes": {"file": "a.json", "key": "asks"}}, "no key 'asks'"),
         (
