@@ -76,6 +76,8 @@ def register(
 def _one_line_errors() -> Iterator[None]:
     try:
         yield
+    except BrokenPipeError:  # as in `leak power STUDY | head`, which typer ends quietly
+        raise
     except (LeakError, OSError) as error:
         typer.echo(f"error: {error}", err=True)
         raise typer.Exit(2) from None

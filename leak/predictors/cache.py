@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 
 from leak.files import write_atomically
+from leak.study.digest import digest as content_digest
 
 FORMAT = 1  # part of every key; raise it when the layout or the meaning of any entry changes
 
@@ -28,7 +29,7 @@ def cache_folder() -> Path:
 
 
 def digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps([FORMAT, parts], sort_keys=True).encode()).hexdigest()
+    return content_digest([FORMAT, parts])
 
 
 def pack(value: object) -> NDArray[np.uint8]:
