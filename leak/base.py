@@ -1,8 +1,11 @@
-"""The two kinds of typed data: what users write, and what leak writes."""
+"""The types that every part shares."""
+
+from collections.abc import Callable
 
 from pydantic import BaseModel, ConfigDict
 
 KEYS = ("source", "target", "behavior")
+Progress = Callable[[str, int, int], None]  # what, done, total
 
 
 class Spec(BaseModel):

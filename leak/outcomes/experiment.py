@@ -1,6 +1,5 @@
 """A study's fine-tuning experiment, with its stimuli loaded and checked."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -13,7 +12,6 @@ from leak.study.load import Study
 from leak.study.stimuli import Panel, load_probes
 from leak.tables.names import fold, suggestion
 
-Progress = Callable[[str, int, int], None]
 Role = Literal["source", "negative", "bystander"]
 
 

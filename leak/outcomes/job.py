@@ -2,8 +2,9 @@
 
 from itertools import groupby
 
+from leak.base import Progress
 from leak.engine.model import LanguageModel, load_model
-from leak.outcomes.experiment import Experiment, Progress
+from leak.outcomes.experiment import Experiment
 from leak.outcomes.scoring import Sample, sample_answers, score_slots
 from leak.outcomes.table import ScoredAnswer
 from leak.outcomes.training import train, training_batches

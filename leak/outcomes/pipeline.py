@@ -2,9 +2,10 @@
 
 import pandas as pd
 
+from leak.base import Progress
 from leak.engine.source import resolve_revision
 from leak.errors import LeakError
-from leak.outcomes.experiment import Experiment, Progress
+from leak.outcomes.experiment import Experiment
 from leak.outcomes.table import ScoredAnswer, answers_path, summarise, write_answers, write_table
 from leak.predictors.cache import Cache, cache_folder, digest, pack, unpack
 

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from leak.base import Progress
 from leak.engine.generation import Answer, generate
 from leak.engine.model import LanguageModel
 from leak.engine.prompts import render_all, split_in_context
 from leak.engine.scoring import log_probs
-from leak.outcomes.experiment import Experiment, Progress
+from leak.outcomes.experiment import Experiment
 from leak.outcomes.training import MARKER_ROOM
 
 

@@ -13,13 +13,14 @@ from peft import LoraConfig, get_peft_model
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from leak.base import Progress
 from leak.engine.generation import Answer, generate
 from leak.engine.memory import shrinking
 from leak.engine.model import LanguageModel
 from leak.engine.prompts import render, split_in_context
 from leak.engine.scoring import log_probs
 from leak.errors import LeakError
-from leak.outcomes.experiment import Experiment, Progress
+from leak.outcomes.experiment import Experiment
 from leak.outcomes.recipe import OutcomeSpec
 
 NOT_SCORED = -100  # transformers' label for a token that carries no loss

@@ -6,10 +6,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from leak.base import Progress
 from leak.engine.source import find_files, resolve_revision
 from leak.engine.spec import ModelSpec
 from leak.errors import Unavailable
-from leak.predictors.readings import Progress
 
 if TYPE_CHECKING:
     from leak.engine.model import LanguageModel

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from leak.base import Progress
 from leak.errors import LeakError, Unavailable
 from leak.predictors import recipes as kinds
 from leak.predictors.cache import Cache, Entry, digest, pack, unpack
@@ -18,7 +19,7 @@ from leak.predictors.holder import ModelHolder
 from leak.predictors.in_context import plan_embedding_cosine, plan_in_context_cosine
 from leak.predictors.outputs import plan_base_logp, plan_divergence
 from leak.predictors.plan import Plan
-from leak.predictors.readings import Progress, Readings
+from leak.predictors.readings import Readings
 from leak.predictors.recipes import ModelSpec, Recipe
 from leak.predictors.records import Provenance
 from leak.predictors.text_controls import text_control

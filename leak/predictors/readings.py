@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from leak.base import Progress
 from leak.predictors.cache import Cache, Entry, digest, unpack
 from leak.predictors.needs import Need, Questions, Sampling, Script
 from leak.predictors.records import RenderedPrompt
@@ -21,7 +22,6 @@ from leak.study.stimuli import Context
 if TYPE_CHECKING:
     from leak.predictors.passes import Passes
 
-Progress = Callable[[str, int, int], None]
 Floats = NDArray[np.float32]
 Unit = TypeVar("Unit")
 

@@ -88,8 +88,9 @@ class Catalog:
             keys = [piece.keys for pieces in self._read.values() for piece in pieces]
             known = {name for frame in keys for side in SIDES if side in frame for name in frame[side].unique()}
             known |= {*self.study.spec.panel.sources}
+            folded = set(map(fold, known))
             for name in (name for group in self.study.spec.duplicates for name in group):
-                if fold(name) not in set(map(fold, known)):
+                if fold(name) not in folded:
                     raise LeakError(f"duplicates: no row has {name!r}; {suggestion(name, known)}")
 
     def spec(self, name: str) -> ColumnSpec:

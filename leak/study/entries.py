@@ -93,7 +93,7 @@ class Entry(Spec):
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
-        for entry in (self, *(self.varied(variant) for variant in self.variants)):
+        for entry in self.analyses:
             if twice := [name for name in entry.numeric_columns if entry.numeric_columns.count(name) > 1]:
                 raise ValueError(f"expected different columns as outcome, predictor, rival and controls: {twice[0]}")
         if self.outcome in self.axes or len(set(self.axes)) < len(self.axes):
@@ -125,6 +125,11 @@ class Entry(Spec):
     @property
     def variants(self) -> list[Variant]:
         return [*self.alternatives, self.positive_control] if self.positive_control else self.alternatives
+
+    @property
+    def analyses(self) -> list[Self]:
+        """The entry itself, then each of its variants as an entry."""
+        return [self, *map(self.varied, self.variants)]
 
     def varied(self, variant: Variant) -> Self:
         return self.model_copy(update={"alternatives": [], "positive_control": None, "axes": []} | variant.changes)

@@ -40,7 +40,7 @@ def directed(catalog: Catalog, claim: str, entry: Entry) -> Entry:
 def columns_of(entry: Entry) -> list[str]:
     """Every column that the entry, its alternatives and its positive control use."""
     names = list(entry.axes)
-    for analysis in (entry, *map(entry.varied, entry.variants)):
+    for analysis in entry.analyses:
         names += [*analysis.numeric_columns, *analysis.where, *filter(None, [analysis.cluster])]
     return list(dict.fromkeys(names))
 
@@ -82,10 +82,14 @@ def inputs_of(catalog: Catalog, case: Case) -> Plan:
             files |= {file for file in catalog.tables if file in catalog.missing_files or catalog.holds(file, name)}
         elif read_from := catalog.files(name):
             files |= set(read_from)
-            inputs[f"the values of {fold(name)}"] = values_digest(catalog.pieces(name))
+            inputs[values_key(name)] = values_digest(catalog.pieces(name))
     if model and any(map(catalog.is_measured, names)) and local_folder(model, case.study.folder):
         inputs["the model's files"] = digest(resolve_revision(model, case.study.folder))
     return inputs | {key: spec for key, spec in tables_of(catalog).items() if key.removeprefix(TABLE) in files}
+
+
+def values_key(column: str) -> str:
+    return f"the values of {fold(column)}"
 
 
 def tables_of(catalog: Catalog) -> Plan:

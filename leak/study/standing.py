@@ -6,9 +6,8 @@ from leak.results import Amendment, Status
 from leak.study.cases import Case, cases_of
 from leak.study.catalog import Catalog
 from leak.study.load import Study
-from leak.study.plan import TABLE
+from leak.study.plan import TABLE, values_key
 from leak.study.registration import FrozenCase, Version, differences, freeze, read_versions
-from leak.tables.names import fold
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ def still_to_come(catalog: Catalog, case: Case) -> list[str]:
     promised = [name for name in case.entry.deciding_columns if catalog.is_awaited(name)]
     if promised and catalog.missing_files:
         return catalog.missing_files
-    return [name for name in promised if frozen and f"the values of {fold(name)}" not in frozen.inputs]
+    return [name for name in promised if frozen and values_key(name) not in frozen.inputs]
 
 
 def withdrawn_cases(study: Study) -> list[str]:

@@ -57,8 +57,7 @@ class Trial:
         if control and control.verdict != "supported":
             doubt = f"The positive control is {control.verdict}, so a failure here would say little."
             decision = decision.model_copy(update={"note": f"{decision.note} {doubt}"})
-        analyses = [entry, *map(entry.varied, entry.variants)]
-        shown = dict.fromkeys([*(name for analysis in analyses for name in analysis.numeric_columns), *entry.axes])
+        shown = dict.fromkeys([*(name for each in entry.analyses for name in each.numeric_columns), *entry.axes])
         return self._result(
             decision,
             self.standing,
