@@ -1,0 +1,1 @@
+"""Rules that forecast leakage, and the contest between them."""
