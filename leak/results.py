@@ -2,7 +2,10 @@
 
 from typing import Literal
 
+from pydantic import JsonValue
+
 from leak.base import Record
+from leak.matrices import Matrix
 from leak.predictors.records import Provenance
 from leak.stats.records import Agreement, Decision, Regression, Verdict
 
@@ -52,6 +55,7 @@ class CaseResult(Decision):
     positive_control_label: str | None = None
     regression: Regression | None = None
     agreement: Agreement | None = None
+    inputs: dict[str, JsonValue] = {}  # its plan, and a hash of each column, for the next run to compare with
 
 
 class StudyResult(Record):
@@ -61,10 +65,47 @@ class StudyResult(Record):
     caveats: list[str] = []
     registration_note: str  # when it was registered, at which commit, and whether outcomes existed
     withdrawn: list[str] = []  # cases that were registered and are no longer in the study
+    similarities: list[Matrix] = []  # each predictor of its cases that has a value for a pair of contexts
+
+
+class MissingCase(Record):
+    """A case of the run's studies that has no result."""
+
+    id: str
+    selected: bool  # whether the run meant to reach it
+    reason: str
+
+
+class Snapshot(Record):
+    """As much of a case's result as a later run compares with."""
+
+    id: str
+    study: str
+    date: str
+    leak_version: str
+    verdict: Verdict
+    estimates: list[float | None]  # one for each part
+    inputs: dict[str, JsonValue]
+
+
+class Change(Record):
+    id: str
+    before: Snapshot | None  # None for a case's first result
+    after: Snapshot | None  # None for a case that is no longer in its study
+    moved: list[str] = []  # "the values of cos changed"
+
+
+class Comparison(Record):
+    """This run against each case's last result."""
+
+    date: str | None = None  # of the earlier run
+    unreadable: str | None = None  # why there was no comparing with it
+    changes: list[Change] = []
+    unchanged: int = 0
 
 
 class Results(Record):
-    """It holds no timings, so that two runs on the same day and inputs write the same file."""
+    """It holds no timings, so that two runs on the same day, inputs and earlier results write the same file."""
 
     format: Literal[1] = 1
     date: str
@@ -72,3 +113,6 @@ class Results(Record):
     partial: str | None = None  # why this run does not cover every case
     studies: list[StudyResult]
     claims: list[CaseResult]
+    missing: list[MissingCase] = []
+    since: Comparison | None = None
+    carried: list[Snapshot] = []  # the last results of cases that this run did not decide
