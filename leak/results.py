@@ -7,6 +7,7 @@ from pydantic import JsonValue
 from leak.base import Record
 from leak.matrices import Matrix
 from leak.predictors.records import Provenance
+from leak.rules.records import Contest
 from leak.stats.records import Agreement, Decision, Regression, Verdict
 
 Status = Literal["pre-registered", "re-analysis", "amended", "exploratory"]
@@ -55,6 +56,7 @@ class CaseResult(Decision):
     positive_control_label: str | None = None
     regression: Regression | None = None
     agreement: Agreement | None = None
+    contest: Contest | None = None
     inputs: dict[str, JsonValue] = {}  # its plan, and a hash of each column, for the next run to compare with
 
 
