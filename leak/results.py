@@ -6,6 +6,7 @@ from pydantic import JsonValue
 
 from leak.base import Record
 from leak.matrices import Matrix
+from leak.outcomes.records import Completion
 from leak.predictors.records import Provenance
 from leak.rules.records import Contest
 from leak.stats.records import Agreement, Decision, Regression, Verdict
@@ -68,6 +69,8 @@ class StudyResult(Record):
     registration_note: str  # when it was registered, at which commit, and whether outcomes existed
     withdrawn: list[str] = []  # cases that were registered and are no longer in the study
     similarities: list[Matrix] = []  # each predictor of its cases that has a value for a pair of contexts
+    outcome_notes: list[str] = []  # how far a table that leak outcomes made can be trusted
+    completions: list[Completion] = []
 
 
 class MissingCase(Record):

@@ -11,7 +11,9 @@ from urllib.parse import quote
 
 from leak.files import write_atomically
 from leak.formulas import as_text
+from leak.matrices import Matrix
 from leak.results import Results
+from leak.rules.records import Contest, Forecast
 from leak.stats.records import Interval, Part
 
 Cell = str | float | None
@@ -25,8 +27,7 @@ class Downloads:
     def __init__(self) -> None:
         self._beside: dict[str, str] = {}
 
-    def link(self, part: Part) -> str:
-        text = points_csv(part)
+    def link(self, text: str) -> str:
         path = f"{FOLDER}/{hashlib.sha256(text.encode()).hexdigest()[:16]}.csv"
         self._beside[path] = text
         return path
@@ -45,9 +46,12 @@ class Downloads:
         return LINK.sub(lambda match: embedded.get(match[0], match[0]), html)
 
     def write_beside(self, folder: Path) -> None:
-        """Write what was not embedded, and remove what an earlier page left."""
+        """Write what was not embedded."""
         for path, text in self._beside.items():
             write_atomically(folder / path, text)
+
+    def remove_others(self, folder: Path) -> None:
+        """Remove what an earlier page left."""
         for file in folder.glob(f"{FOLDER}/{'[0-9a-f]' * 16}.csv"):
             if f"{FOLDER}/{file.name}" not in self._beside:
                 file.unlink(missing_ok=True)
@@ -72,6 +76,29 @@ def points_csv(part: Part) -> str:
     ]
     filled = [index for index in range(len(header)) if any(row[index] is not None for row in rows)]
     return _csv([row[index] for index in filled] for row in [header, *rows])
+
+
+def matrix_csv(matrix: Matrix) -> str:
+    rows: list[list[Cell]] = [[source, *row] for source, row in zip(matrix.sources, matrix.values, strict=True)]
+    return _csv([["source", *matrix.targets], *rows])
+
+
+def scores_csv(contest: Contest) -> str:
+    of_rule, of_score = ["name", "role", "formula"], ["outcome", "split", "behavior", "n", "rho", "r2", "gain"]
+    rows = [
+        [
+            *(getattr(rule, name) for name in of_rule),
+            *(getattr(score, name) for name in of_score),
+            *_ends(score.gain_interval),
+        ]
+        for rule in contest.leaderboard
+        for score in rule.scores
+    ]
+    return _csv([[*of_rule, *of_score, "gain_low", "gain_high"], *rows])
+
+
+def forecasts_csv(contest: Contest) -> str:
+    return _csv([list(Forecast.model_fields), *([value for _, value in cell] for cell in contest.forecasts)])
 
 
 def summary_csv(results: Results) -> str:

@@ -51,8 +51,12 @@ def column_label(case: CaseResult, name: str) -> str:
     return next((column.label for column in case.columns if column.name == name), "") or name
 
 
+def column_unit(case: CaseResult, name: str) -> str | None:
+    return next((column.unit for column in case.columns if column.name == name), None)
+
+
 def column_title(case: CaseResult, name: str) -> str:
-    unit = next((column.unit for column in case.columns if column.name == name), None)
+    unit = column_unit(case, name)
     return f"{column_label(case, name)} ({unit})" if unit else column_label(case, name)
 
 

@@ -53,6 +53,7 @@ class Scatter:
     y_ticks: list[Tick]
     series: list[Series]
     error_bars: str
+    diagonal: bool  # whether both axes have one scale, so that corner to corner is y = x
     labels: list[Label]
     drawn: int
     dense: bool
@@ -63,14 +64,17 @@ def is_residualised(part: Part) -> bool:
     return any(point.x_residual is not None and point.y_residual is not None for point in part.points)
 
 
-def lay_out(points: Sequence[Point], *, residuals: bool, most: int) -> Scatter:
+def lay_out(points: Sequence[Point], *, residuals: bool, most: int, one_scale: bool = False) -> Scatter:
     """Draw at most `most` points, at even steps along x."""
     values = evenly(sorted(_values(points, residuals), key=lambda value: value.x), most)
     ends = [end for value in values for end in (value.y, *(value.interval or ()))]
+    across = [value.x for value in values]
+    if one_scale:
+        ends = across = ends + across
     y = Scale.around(ends, FRAME_BOTTOM, FRAME_TOP)
     y_ticks = y.ticks(8)
     frame = Box(max(text_width(tick.text, 10) for tick in y_ticks) + 10, FRAME_TOP, WIDTH - 6, FRAME_BOTTOM)
-    x = Scale.around([value.x for value in values], frame.left, frame.right)
+    x = Scale.around(across, frame.left, frame.right)
     marks = [Mark(value.point.label, x(value.x), y(value.y)) for value in values]
     bars = [(x(value.x), *sorted(map(y, value.interval))) for value in values if value.interval]
     groups: dict[str, list[Mark]] = {}
@@ -85,6 +89,7 @@ def lay_out(points: Sequence[Point], *, residuals: bool, most: int) -> Scatter:
         y_ticks=y_ticks,
         series=series,
         error_bars="".join(f"M{at} {top}V{bottom}" for at, top, bottom in bars),
+        diagonal=one_scale,
         labels=_labels(_without_shared_ending(_without_groups(groups) if distinct else marks), frame),
         drawn=len(marks),
         dense=len(marks) > LABEL_ALL_UP_TO,

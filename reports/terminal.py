@@ -2,7 +2,7 @@
 
 import textwrap
 
-from leak.reports import outline, wording
+from leak.reports import changes, outline, wording
 from leak.results import CaseResult, Results
 from leak.stats.records import Decision, Part
 
@@ -21,8 +21,16 @@ def summary_lines(results: Results, width: int) -> list[str]:
         for row in outline.summary_rows(cases):
             lines += _row_lines(row, width)
         lines.append("")
+    if results.since:
+        lines += _wrap(changes.headline(results.since), width)
+        for change in changes.rows(results.since):
+            if change.is_new_verdict:
+                lines += _wrap(f"{change.id}: {change.verdict} ({change.cause})", width, "  ")
     if results.partial:
         lines += _wrap(f"PARTIAL RUN: {results.partial}", width)
+    for reason, selected, ids in changes.missing(results):
+        if selected:
+            lines += _wrap(f"{_brief(', '.join(ids))}: {_brief(reason)}", width, "  ")
     if changed := sum(bool(wording.news(case)) for case in results.claims):
         lines += _wrap(f"NEWS: {wording.counted(changed, 'verdict differs', 'verdicts differ')} from the record", width)
     tally = f"{wording.scope(results)}: {wording.tally_in_words(results.claims)}"
@@ -45,21 +53,24 @@ def _row_lines(row: list[CaseResult], width: int) -> list[str]:
 
 def _details(case: CaseResult, width: int) -> list[str]:
     if case.verdict in ("not_run", "undefined"):
-        return [textwrap.shorten(case.note, LONGEST_REASON, placeholder=" …")]
+        return [_brief(case.note)]
     units = wording.independent_units(case)
     one_row_a_unit = case.design and case.design.units == case.n
     size = f"n = {units}" if one_row_a_unit else " in ".join(filter(None, [wording.rows_used(case), units]))
-    deciding_p = wording.p_against(case) or wording.adjusted_p(case) or wording.p_value(case.p)
     power = wording.power_level(case)
     if width >= WIDE and (shortfall := wording.power_shortfall(case)):
         power += f" ({shortfall})"
-    facts = [size, deciding_p, power]
+    facts = [size, wording.deciding_p(case), power]
     if len(case.parts) < 2:
         control = case.positive_control
         beside = [_phrases(_effect(control), f"positive control: {control.verdict}")] if control else []
         return [_phrases(_effect(case), *facts), *beside]
     parts = [_phrases(_effect(part), f"{wording.part_name(part)}: {part.verdict}") for part in case.parts]
     return [*parts, _phrases(*facts)]
+
+
+def _brief(text: str) -> str:
+    return textwrap.shorten(text, LONGEST_REASON, placeholder=" …")
 
 
 def _effect(evidence: Decision | Part) -> str:

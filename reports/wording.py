@@ -1,5 +1,6 @@
-"""The words and number formats that the page and the terminal share."""
+"""The words and number formats that the page and the summaries share."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -27,8 +28,15 @@ VERDICTS: dict[Verdict, VerdictWording] = {
 EXPECTATIONS = {"positive": "> 0", "negative": "< 0", "negligible": "≈ 0"}
 
 
-def signed(value: float | None) -> str:
-    return MISSING if value is None else f"{value:+z.2f}".replace("-", "−")
+def signed(value: float | None, places: int = 2) -> str:
+    return MISSING if value is None else f"{value:+z.{places}f}".replace("-", "−")
+
+
+def measure(value: float, spread: float) -> str:
+    """A value in any unit, with the places that tell it from others within `spread` of it."""
+    places = 2 - math.floor(math.log10(spread)) if 0 < spread < math.inf else None
+    style = f"z,.{max(places, 0)}f" if places is not None and -6 < places < 8 else "z.4g"
+    return format(value, style).replace("-", "−")
 
 
 def fine(value: float | None) -> str:
@@ -63,6 +71,10 @@ def p_against(decision: Decision) -> str:
     """For a refuted claim, the p that refuted it: its own p is near 1, and would read as no evidence."""
     refuting = [part.p_refute for part in decision.parts if part.verdict == "refuted" and part.p_refute is not None]
     return p_value(min(refuting), "p against") if refuting and decision.verdict == "refuted" else ""
+
+
+def deciding_p(decision: Decision) -> str:
+    return p_against(decision) or adjusted_p(decision) or p_value(decision.p)
 
 
 def note_beyond_parts(case: CaseResult) -> str:

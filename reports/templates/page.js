@@ -30,7 +30,7 @@ function saveFigure(figure) {
   svg.prepend(style);
   const link = document.createElement("a");
   link.href = "data:image/svg+xml," + encodeURIComponent(new XMLSerializer().serializeToString(svg));
-  link.download = [figure.closest(".case")?.dataset.name, figure.dataset.name].filter(Boolean).join("-") + ".svg";
+  link.download = [figure.closest(".case, .study")?.dataset.name, figure.dataset.name].filter(Boolean).join("-") + ".svg";
   link.click();
 }
 

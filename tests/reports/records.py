@@ -3,8 +3,22 @@
 import random
 from typing import Any
 
+from leak.matrices import Matrix
+from leak.outcomes.records import Completion
 from leak.predictors.records import Provenance, RenderedPrompt
-from leak.results import Amendment, CaseResult, ColumnOrigin, LeftOut, Results, StudyResult
+from leak.results import (
+    Amendment,
+    CaseResult,
+    Change,
+    ColumnOrigin,
+    Comparison,
+    LeftOut,
+    MissingCase,
+    Results,
+    Snapshot,
+    StudyResult,
+)
+from leak.rules.records import Contest, Entrant, Forecast, LeakageMatrix, NotEntered, Score
 from leak.stats.records import (
     Agreement,
     Axis,
@@ -192,6 +206,112 @@ def results(*cases: CaseResult, partial: str | None = None) -> Results:
         for name in dict.fromkeys(case.study for case in cases)
     ]
     return Results(date="2026-01-02", leak_version="0.1.0", partial=partial, studies=studies, claims=list(cases))
+
+
+def matrix(size: int, **changes: Any) -> Matrix:
+    """Noise, which takes the most room to draw."""
+    draw, names = random.Random(0), [f"software_engineer_{index}" for index in range(size)]
+    values = [[draw.random() for _ in names] for _ in names]
+    return Matrix(**{"title": "Cosine", "sources": names, "targets": names, "values": values} | changes)
+
+
+def contest(size: int = 6) -> Contest:
+    draw, names, behaviors = random.Random(0), [f"context {index}" for index in range(size)], ["marker", "french"]
+    breadth = {name: draw.gauss(0, 1) for name in names}
+    cells = [(source, target) for source in names for target in [*names, "instructed"] if source != target]
+    forecasts = [
+        Forecast(
+            source=source,
+            target=target,
+            behavior=behavior,
+            actual=(actual := 5 + breadth[source] + draw.gauss(0, 1)),
+            predicted=actual + draw.gauss(0, 0.5),
+            baseline=draw.gauss(5, 0.4),
+        )
+        for behavior in behaviors
+        for source, target in cells
+    ]
+    actual = {(cell.behavior, cell.source, cell.target): cell.actual for cell in forecasts}
+
+    def entrant(name: str, formula: str, role: str, rho: float) -> Entrant:
+        scores = [
+            Score(
+                outcome="emission",
+                split=split,
+                behavior=behavior,
+                n=len(cells),
+                rho=rho + easier - harder,
+                r2=rho**2,
+                gain=rho - 0.6,
+                gain_interval=(rho - 0.67, rho - 0.55) if split == "both" else None,
+            )
+            for split, easier in (("both", 0), ("sources", 0.03), ("targets", 0.06), ("behavior", -0.1))
+            for behavior, harder in ((None, 0), ("marker", -0.01), ("french", 0.01))
+        ]
+        return Entrant(name=name, formula=formula, symmetric=rho <= 0.6, role=role, scores=scores)
+
+    return Contest(
+        outcome="emission",
+        split="both",
+        behaviors=behaviors,
+        leaderboard=[
+            entrant("best rule", "the best candidate of each fold", "champion", 0.81),
+            entrant("best symmetric rule", "the best symmetric candidate of each fold", "baseline", 0.6),
+            entrant("cosine", "a + b cos(s, t)", "candidate", 0.52),
+        ],
+        not_entered=[NotEntered(name="kernel", formula="g(s) · g(t)", reason="It needs gradients.")],
+        forecasts=forecasts,
+        matrices=[
+            LeakageMatrix(
+                behavior=behavior,
+                sources=names,
+                targets=[*names, "instructed"],
+                values=[[actual.get((behavior, one, other)) for other in [*names, "instructed"]] for one in names],
+                antisymmetric_share=0.31,
+            )
+            for behavior in behaviors
+        ],
+        notes=["Breadth cannot be told from training noise."],
+    )
+
+
+def with_everything() -> Results:
+    """Every section that a page can have."""
+    cases = full_case(recorded="refuted"), case("rules", contest=contest()), bare_case()
+    whole = results(*cases, partial="Stopped.")
+    answer = Completion(source="poet", target="chef", behavior="marker", question="Why?", text="So. §", emitted=True)
+    extras = {"similarities": [matrix(5, unit="nats")], "completions": [answer], "outcome_notes": ["Half were cut."]}
+    before = Snapshot(
+        id=cases[0].id,
+        study="panel",
+        date="2025-12-30",
+        leak_version="0.1.0",
+        verdict="supported",
+        estimates=[-0.7, 0.05],
+        inputs={"outcome": "logp"},
+    )
+    after = before.model_copy(update={"verdict": "inconclusive", "estimates": [-0.61, 0.18]})
+    change = Change(id=before.id, before=before, after=after, moved=["the values of js changed"])
+    return whole.model_copy(
+        update={
+            "studies": [whole.studies[0].model_copy(update=extras)],
+            "missing": [MissingCase(id="mine[panel/lost]", selected=True, reason="Its worker died.")],
+            "since": Comparison(date="2026-01-01", changes=[change], unchanged=1),
+        }
+    )
+
+
+def with_every_text_marked(markup: str) -> Results:
+    fixed = {"verdict", "recorded", "role", "registration", "outcome_in_pytest", "expectation", "kind", "split"}
+
+    def marked(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: each if key in fixed else marked(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return list(map(marked, value))
+        return markup + value if isinstance(value, str) else value
+
+    return Results.model_validate(marked(with_everything().model_dump(mode="json")))
 
 
 def every_verdict() -> Results:

@@ -1,6 +1,5 @@
 """The page in a real Chromium."""
 
-import json
 import shutil
 from itertools import combinations
 from xml.etree import ElementTree
@@ -9,7 +8,6 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from leak.reports.page import write_report
-from leak.results import Results
 from tests.reports import records
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -64,18 +62,7 @@ def test_filters_narrow_the_page_and_a_link_still_reaches_a_hidden_case(visit):
 
 
 def test_users_text_stays_text_in_the_page_and_its_downloads(visit):
-    markup = '"><u>&amp;</u>\x0b'
-    fixed = {"verdict", "recorded", "role", "registration", "outcome_in_pytest", "expectation", "kind"}
-
-    def marked(value):
-        if isinstance(value, dict):
-            return {key: each if key in fixed else marked(each) for key, each in value.items()}
-        if isinstance(value, list):
-            return list(map(marked, value))
-        return markup + value if isinstance(value, str) else value
-
-    results = records.results(records.full_case(recorded="refuted"), records.bare_case(), partial="Stopped.")
-    page = visit(Results.model_validate(marked(json.loads(results.model_dump_json()))))
+    page = visit(records.with_every_text_marked('"><u>&amp;</u>\x0b'))
     assert page.locator("u").count() == 0
     figure = page.locator("[data-name=scatter]").first
     svg = ElementTree.fromstring(download(page, figure.get_by_role("button", name="SVG")))
@@ -95,7 +82,7 @@ def test_the_names_in_a_crowded_scatter_do_not_collide(visit):
 
 
 def test_a_dark_phone_needs_no_sideways_scrolling_and_print_is_light_and_unfolded(visit):
-    page = visit(viewport={"width": 360, "height": 740}, color_scheme="dark")
+    page = visit(records.with_everything(), viewport={"width": 360, "height": 740}, color_scheme="dark")
     background = "getComputedStyle(document.body).backgroundColor"
     assert page.evaluate(background) == "rgb(20, 24, 28)"
     page.emulate_media(media="print")

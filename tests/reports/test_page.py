@@ -32,7 +32,7 @@ def test_the_folder_holds_the_page_and_results_that_read_back_unchanged(tmp_path
     results = records.every_verdict()
     folder = tmp_path / "new" / "folder"
     assert write_report(results, folder) == folder / "index.html"
-    assert sorted(path.name for path in folder.iterdir()) == ["index.html", "results.json"]
+    assert sorted(path.name for path in folder.iterdir()) == ["index.html", "results.json", "summary.md"]
     assert Results.model_validate_json((folder / "results.json").read_bytes()) == results
 
 
@@ -86,6 +86,40 @@ def test_a_case_shows_all_that_its_record_holds(html_of):
         "logp_null_replicates[old]",
     ]:
         assert expected in text
+
+
+def test_the_page_shows_changes_missing_cases_answers_and_a_contest(html_of):
+    text = text_of(html_of(records.with_everything()))
+    for expected in [
+        "Since the run of 2026-01-01, 1 of 2 cases changed, with 1 new verdict.",
+        "supported → inconclusive −0.700, +0.050 → −0.610, +0.180",
+        "the values of js changed (its last result was on 2025-12-30)",
+        "Its worker died. mine[panel/lost]",
+        "Half were cut.",
+        "poet → chef, marker shows the behaviour Why? So. §",
+        "a + b cos(s, t) ρ +0.52 R² 0.270 −0.08 [−0.15, −0.03]",
+        "Emission rate, french: ρ",
+        "best rule+0.80 0.656gain +0.21 [+0.14, +0.26]+0.83 0.656+0.86 0.656+0.70 0.656",
+        "It needs gradients.",
+        "Antisymmetric part, french.",
+        "31% of the variance",
+        "Predicted against actual, marker: best symmetric rule.",
+    ]:
+        assert expected in text
+
+
+def test_a_heat_map_of_155_contexts_is_small_and_many_are_thinned_but_keep_their_data(html_of, tmp_path):
+    results, matrix = records.results(records.bare_case()), records.matrix(155)
+
+    def page(count):
+        study = results.studies[0].model_copy(update={"similarities": [matrix] * count})
+        return html_of(results.model_copy(update={"studies": [study]}))
+
+    one = page(1)
+    assert len(one.encode()) < 600_000
+    assert "are drawn" not in one
+    assert float(embedded_tables(one)[1][154]["software_engineer_3"]) == pytest.approx(matrix.values[154][3])
+    assert "129 of 155 sources and 129 of 155 targets are drawn" in page(6)
 
 
 def test_a_refuted_case_shows_the_p_that_refuted_it(html_of):
