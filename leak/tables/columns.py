@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,9 +13,11 @@ from pydantic import AfterValidator, model_validator
 
 from leak.base import KEYS, Spec
 from leak.errors import LeakError
+from leak.tables.grid import place, transposed
+from leak.tables.matrix import long_form
 from leak.tables.names import fold, suggestion
-from leak.tables.numbers import BLANKS, DecimalMark, decimal_mark, to_number
-from leak.tables.read import read_table
+from leak.tables.numbers import BLANKS, DecimalMark, count_of, decimal_mark, to_number
+from leak.tables.read import read_as_saved
 
 ROW_KEYS = (*KEYS, "seed")
 SIDES: Final = ("source", "target")
@@ -31,6 +34,10 @@ class TableSpec(Spec):
     context: str | None = None
     constants: dict[Literal["source", "target", "behavior", "seed"], str | int] = {}
     unordered: bool = False
+    sheet: str | None = None
+    key: str | None = None
+    matrix: str | None = None
+    transposed: bool = False
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
@@ -39,18 +46,26 @@ class TableSpec(Spec):
             raise ValueError(f"{min(twice)} is both a column and a constant")
         if self.context and (named or self.constants or self.unordered):
             raise ValueError("a table of contexts has no other keys")
+        if self.matrix is not None:
+            if named or self.context or not self.constants.keys().isdisjoint(SIDES):
+                raise ValueError("a matrix's keys are its rows and columns; expected only a behavior or seed constant")
+            if fold(self.matrix) in ("", *ROW_KEYS):
+                raise ValueError('expected a name for the values of the matrix, such as "rate"')
         return self
 
 
 @dataclass(frozen=True)
 class Column:
-    """`keys` and `cells` share an index, which for a file is the line number."""
+    """`keys` and `cells` share an index, which for a file is the number of the line, row or record."""
 
     name: str
     keys: pd.DataFrame
     cells: "pd.Series[str] | pd.Series[float]"
     file: str | None = None
     mark: DecimalMark | None = field(default=".", repr=False)
+
+    def place(self, line: object) -> str:
+        return f"{place(self.file, self.cells.index, line)}, column {self.name}"
 
     @cached_property
     def numbers(self) -> "pd.Series[float]":
@@ -61,7 +76,7 @@ class Column:
             try:
                 parsed[cell] = to_number(str(cell), self.mark)
             except ValueError as error:
-                raise LeakError(f"{self.file}, line {line}, column {self.name}: {error}") from None
+                raise LeakError(f"{self.place(line)}: {error}") from None
         return self.cells.map(parsed).astype(float)
 
     @cached_property
@@ -74,6 +89,11 @@ class Column:
         return all(label.casefold() in BLANKS for label in self.labels.dropna())
 
     @property
+    def holds_counts(self) -> bool:
+        """Whether it has cells such as "3/20"."""
+        return any(map(count_of, self.labels.dropna().unique()))
+
+    @property
     def own_keys(self) -> pd.DataFrame:
         """Without the mirror images that let an unordered pair be looked up either way round."""
         return self.keys[~self.keys.index.duplicated()]
@@ -81,16 +101,21 @@ class Column:
     @property
     def canonical(self) -> list[str]:
         """The cells in a spelling that saving the file another way does not change."""
-        try:
-            return [repr(number + 0.0) for number in self.numbers]
-        except LeakError:
-            return list(fold_all(self.labels.fillna("")))
+        # As a number, "3/20" would lose its total.
+        if not self.holds_counts:
+            with suppress(LeakError):
+                return [repr(number + 0.0) for number in self.numbers]
+        return list(fold_all(self.labels.fillna("")))
 
 
 def read_columns(spec: TableSpec, folder: Path) -> list[Column]:
-    table = read_table(folder / spec.file)
-    if table.empty:
+    return columns_of_table(spec, read_as_saved(folder / spec.file, sheet=spec.sheet, key=spec.key))
+
+
+def columns_of_table(spec: TableSpec, saved: pd.DataFrame) -> list[Column]:
+    if saved.empty:
         raise LeakError(f"{spec.file}: no rows below the header")
+    table = _long_table(spec, saved).rename(columns=fold)
     if spec.context:
         names = _key_column(spec, table, spec.context)
         _refuse_duplicates(spec, names.to_frame())
@@ -107,6 +132,7 @@ def read_columns(spec: TableSpec, folder: Path) -> list[Column]:
         keys = pd.concat([keys, mirrored])
     _refuse_duplicates(spec, keys)
     values = table.drop(columns=list({fold(header) for header in headers.values()}))
+    values = values.assign(**dict(_totals(values)))
     mark = decimal_mark(values)
     return [
         Column(name, keys, values[name].loc[keys.index], spec.file, mark)
@@ -123,6 +149,21 @@ def context_columns(names: "pd.Series[str]", attributes: pd.DataFrame, file: str
             yield Column(f"{side}_{name}", names.to_frame(side), attributes[str(name)], file, mark)
 
 
+def _long_table(spec: TableSpec, saved: pd.DataFrame) -> pd.DataFrame:
+    if spec.matrix is None:
+        return transposed(Path(spec.file), saved) if spec.transposed else saved
+    table = long_form(Path(spec.file), saved, spec.matrix, unordered=spec.unordered)
+    return table.rename(columns={"source": "target", "target": "source"}) if spec.transposed else table
+
+
+def _totals(values: pd.DataFrame) -> Iterator[tuple[str, list[str]]]:
+    """A column of cells such as "3/20" is a rate, and its totals are a column too."""
+    for name in values.columns:
+        cells = values[name].tolist()
+        if f"{name}_total" not in values and any(map(count_of, cells)):
+            yield f"{name}_total", [count[1] if count else "" for count in map(count_of, cells)]
+
+
 def _is_keyed_by(spec: TableSpec, table: pd.DataFrame, key: str) -> bool:
     """A column named after a key is that key, unless the study gives it another use."""
     claimed = {fold(header) for other in ROW_KEYS if (header := getattr(spec, other))}
@@ -134,11 +175,11 @@ def _key_column(spec: TableSpec, table: pd.DataFrame, header: str) -> "pd.Series
         raise LeakError(f"{spec.file} has no column {header!r}; {suggestion(header, table.columns)}")
     names = table[fold(header)]
     if (names == "").any():
-        raise LeakError(f"{spec.file}, line {names.index[names == ''][0]}: the {header} is blank")
+        raise LeakError(f"{place(spec.file, names.index, names.index[names == ''][0])}: the {header} is blank")
     if fold(names.iloc[-1]) in SUMMARY_NAMES:
         raise LeakError(
-            f"{spec.file}, line {names.index[-1]}: a row of totals or means would count as data; "
-            f"remove it, or move it up if {names.iloc[-1]!r} is a name"
+            f"{place(spec.file, names.index, names.index[-1])}: a {'row or column' if spec.matrix else 'row'} of "
+            f"totals or means would count as data; remove it, or move it up if {names.iloc[-1]!r} is a name"
         )
     return names
 
@@ -148,7 +189,7 @@ def _refuse_duplicates(spec: TableSpec, keys: pd.DataFrame) -> None:
     for position, key in enumerate(fold_keys(keys, keys.columns)):
         if (first := seen.setdefault(key, position)) != position:
             raise LeakError(
-                f"{spec.file}, lines {keys.index[first]} and {keys.index[position]}: both are "
+                f"{spec.file}, {keys.index.name}s {keys.index[first]} and {keys.index[position]}: both are "
                 f"{', '.join(keys.iloc[position])}; name the key that tells them apart "
                 "(source, target, behavior or seed), or remove one"
             )

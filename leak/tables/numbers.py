@@ -16,6 +16,14 @@ _SHOWS_MARK = {
 _GROUPED = {
     mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{group}\s]\d{{3}})+([{mark}]\d*)?") for mark, group in (".,", ",.")
 }
+_COUNT = re.compile(r"(\d+)\s*(?:/|of|out of)\s*(\d+)", re.IGNORECASE)
+_DATE = re.compile(r"\d{4}-\d\d-\d\d.*|\d\d?[-. ]+[^\W\d]{3}\.?|[^\W\d]{3}-\d\d|\d+([/.])\d+\1\d+")
+
+
+def count_of(cell: str) -> tuple[str, str] | None:
+    """The k and n of "3/20" or "3 of 20"."""
+    match = _COUNT.fullmatch(cell)
+    return (match[1], match[2]) if match else None
 
 
 def decimal_mark(table: pd.DataFrame) -> DecimalMark | None:
@@ -29,6 +37,11 @@ def to_number(cell: str, mark: DecimalMark | None) -> float:
     """NaN for a blank. A ValueError says what is wrong with anything else that is not a finite number."""
     if cell.casefold() in BLANKS:
         return math.nan
+    if count := count_of(cell):
+        hits, total = map(int, count)
+        if hits > total:
+            raise ValueError(f"expected a count no larger than its total, found {cell!r}")
+        return hits / total if total else math.nan
     text = cell.replace("−", "-").removesuffix("%").strip()
     if mark is None and re.fullmatch(r"[-+]?\d+,\d{3}", text):
         raise ValueError(f"{cell!r} could be a decimal or a thousand; write it with a point or no separator")
@@ -39,7 +52,8 @@ def to_number(cell: str, mark: DecimalMark | None) -> float:
         # Shifting the exponent keeps 7.1% equal to 0.071, which dividing does not.
         number = float(text.replace(mark, ".") + ("e-2" if cell.endswith("%") else ""))
     except ValueError:
-        raise ValueError(f"expected a number, found {cell!r}") from None
+        hint = "; a spreadsheet may have turned 3/20 or 1.5 into a date" if _DATE.fullmatch(cell) else ""
+        raise ValueError(f"expected a number, found {cell!r}{hint}") from None
     if not math.isfinite(number):
         raise ValueError(f"expected a finite number, found {cell!r}")
     return number

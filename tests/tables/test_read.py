@@ -4,7 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from leak.errors import LeakError
-from leak.tables import read
 from leak.tables.columns import TableSpec, read_columns
 from leak.tables.numbers import to_number
 from leak.tables.read import read_table
@@ -61,12 +60,6 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
 def test_a_bad_file_is_refused_with_its_line(tmp_path, content, message):
     with pytest.raises(LeakError, match=message):
         columns(tmp_path, content)["rate"].numbers  # noqa: B018
-
-
-def test_a_file_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(read, "MAX_BYTES", 10)
-    with pytest.raises(LeakError, match="larger than the limit"):
-        columns(tmp_path, CLEAN)
 
 
 def test_a_table_of_keys_with_its_values_still_blank(tmp_path):

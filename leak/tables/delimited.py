@@ -1,0 +1,43 @@
+"""CSV and TSV, however a spreadsheet saved them."""
+
+import csv
+import io
+from pathlib import Path
+from statistics import median_high
+
+import clevercsv
+import pandas as pd
+
+from leak.errors import LeakError
+from leak.tables.grid import Rows, cell_text, table_under_title
+from leak.tables.limits import check_cells
+
+SNIFFED_CHARACTERS = 8_000
+
+
+def delimited_table(path: Path, text: str) -> pd.DataFrame:
+    if "\0" in text:
+        raise LeakError(f"{path}: holds a NUL byte, so it is not a text table; check the file's extension")
+    lines = max(text.count("\n"), text.count("\r"), 1)
+    check_cells(path, lines - 1)
+    dialect = clevercsv.Detector().detect(text[:SNIFFED_CHARACTERS], delimiters=list(",;\t|"))
+    delimiter = (dialect and dialect.delimiter) or ","
+    check_cells(path, lines, text.count(delimiter) // lines)
+    rows = _rows(path, text, delimiter)
+    if rows and median_high(map(len, rows.values())) == 1:  # a list of questions, whose semicolons are punctuation
+        rows = _rows(path, text, ",")
+    return table_under_title(path, rows, "line")
+
+
+def _rows(path: Path, text: str, delimiter: str) -> Rows:
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, strict=True)
+    rows, line = {}, 1
+    try:
+        for row in reader:
+            cells = [cell_text(cell) for cell in row]
+            if any(cells):
+                rows[line] = cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise LeakError(f"{path}, line {line}: {error}; check its quotation marks") from error
+    return rows
