@@ -31,6 +31,23 @@ def claims(context: typer.Context) -> None:
 
 
 @app.command()
+def init(
+    folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="The study's folder.")] = None,
+    tables: Annotated[
+        list[Path] | None, typer.Option("--from", metavar="FILE", help="Draft it from this table. Repeatable.")
+    ] = None,
+    sheet: Annotated[list[str] | None, typer.Option(help="The sheet of a workbook to read. Repeatable.")] = None,
+    key: Annotated[str | None, typer.Option(help="The key of a JSON file that holds the table.")] = None,
+    source: Annotated[str | None, typer.Option(help="The trained context, where the table leaves it out.")] = None,
+) -> None:
+    """Write a study that runs as it is: an example, or a draft from your table."""
+    from leak.cli.init import init_study
+
+    with _one_line_errors():
+        init_study(folder, tables or [], sheets=sheet or [], key=key, source=source)
+
+
+@app.command()
 def predictors(study: StudyName, out: Annotated[Path, typer.Option(help="The CSV file to write.")]) -> None:
     """Measure every predictor of a study on the base model."""
     from leak.cli.predictors import export_predictors
