@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 # Imported first because pytester unloads what a nested run imports, and NumPy cannot be loaded twice.
 import leak.fixtures.run
-import leak.outcomes.job
+import leak.outcomes.worker
 import leak.study.trial  # noqa: F401
 from leak.cli.main import app
 from tests.support.studies import ROOT

@@ -34,11 +34,17 @@ def read(
         raise LeakError(f"there is no layer {max(unknown)}: {model.name} has layers 0 to {count - 1}")
     check_fits(model, max(map(len, sequences)), 0, "a prompt")
     with evaluating(model):
-        work = _read_tree if model.shares_prefixes else _read_plainly
-        states = shrinking(model, lambda: work(model, sequences, positions, layers))
+        states = shrinking(model, lambda: read_with_gradients(model, sequences, positions, layers))
     for each in states.values():
         check_finite(model, each)
     return states
+
+
+def read_with_gradients(
+    model: LanguageModel, sequences: Sequence[list[int]], positions: Sequence[Sequence[int]], layers: Sequence[Layer]
+) -> States:
+    """`read` without its checks. Every pass stays in memory until the backward one, so give it one pass's worth."""
+    return (_read_tree if model.shares_prefixes else _read_plainly)(model, sequences, positions, layers)
 
 
 def logits(model: LanguageModel, states: Tensor) -> Tensor:
@@ -48,7 +54,7 @@ def logits(model: LanguageModel, states: Tensor) -> Tensor:
     if model.shares_prefixes:
         scores: Tensor = head(states).float()
         cap = getattr(model.config, "final_logit_softcapping", None)
-        return scores.div_(cap).tanh_().mul_(cap) if cap else scores
+        return scores.div_(cap).tanh_().mul(cap) if cap else scores
     # An unknown model may scale or cap after its head, so its own forward finishes the job.
     with head.register_forward_pre_hook(lambda *_: states[None]):
         token = torch.zeros(1, 1, dtype=torch.long, device=model.device)

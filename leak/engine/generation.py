@@ -1,7 +1,7 @@
 """Greedy and sampled answers, over shared prefixes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -11,7 +11,7 @@ from torch import Tensor
 from transformers import GenerationConfig
 
 from leak.engine.attention import KeyValueStore, attending_over_trees
-from leak.engine.forward import check_finite, evaluating, logits, run_nodes
+from leak.engine.forward import Layer, States, check_finite, evaluating, logits, run_nodes
 from leak.engine.memory import shrinking
 from leak.engine.model import LanguageModel
 from leak.engine.prompts import check_fits
@@ -27,6 +27,7 @@ class Answer:
     tokens: list[int]  # without the end-of-turn token
     text: str
     end: int | None  # the end-of-turn token that the model wrote; None where the cap cut the answer
+    states: States = field(default_factory=dict, compare=False)  # (steps, width): those that each token came from
 
     @property
     def ended(self) -> bool:
@@ -46,12 +47,14 @@ def generate(
     max_new_tokens: int,
     samples: int | None = None,
     seed: int = 0,
+    keep: Sequence[Layer] = (),
     progress: Callable[[int, int], None] | None = None,
 ) -> list[list[Answer]]:
     """For each prompt, its one greedy answer, or `samples` answers at temperature 1 from the whole vocabulary.
 
     A sample's random numbers depend on the seed, its prompt and its number, and not on what else is in the batch.
-    The model's own generation settings (top-k, repetition penalty) are never used.
+    The model's own generation settings (top-k, repetition penalty) are never used. A model that shares prefixes
+    also gives the states of the layers in `keep`, which saves running an answer again to score it.
     """
     if max_new_tokens < 1 or (samples is not None and samples < 1):
         raise LeakError("max_new_tokens and samples must be at least 1")
@@ -63,8 +66,8 @@ def generate(
         for number in range(each)
     ]
     waiting = sorted(range(len(rows)), key=lambda index: rows[index].prompt)
-    written: dict[int, list[int]] = {}
-    write = _write_batch if model.shares_prefixes else _write_plainly
+    written: dict[int, Answer] = {}
+    write = partial(_write_batch, keep=keep) if model.shares_prefixes else _write_plainly
     with evaluating(model):
         while waiting:
             batch = shrinking(model, partial(write, model, [rows[index] for index in waiting], max_new_tokens))
@@ -72,7 +75,7 @@ def generate(
             waiting = waiting[len(batch) :]
             if progress:
                 progress(len(written), len(rows))
-    answers = [_answer(model, written[index]) for index in range(len(rows))]
+    answers = [written[index] for index in range(len(rows))]
     return [answers[start : start + each] for start in range(0, len(answers), each)]
 
 
@@ -97,9 +100,9 @@ def _step_draws(rows: Sequence[_Row], step: int) -> Tensor | None:
     return torch.from_numpy(np.array(draws)) if draws else None
 
 
-def _answer(model: LanguageModel, tokens: list[int]) -> Answer:
+def _answer(model: LanguageModel, tokens: list[int], states: States) -> Answer:
     words, end = (tokens[:-1], tokens[-1]) if tokens[-1] in model.end_of_turn else (tokens, None)
-    return Answer(words, model.decode(words), end)
+    return Answer(words, model.decode(words), end, states)
 
 
 def _rows_that_fit(model: LanguageModel, rows: Sequence[_Row], steps: int) -> Sequence[_Row]:
@@ -112,17 +115,23 @@ def _rows_that_fit(model: LanguageModel, rows: Sequence[_Row], steps: int) -> Se
     return rows
 
 
-def _write_batch(model: LanguageModel, rows: Sequence[_Row], steps: int) -> list[list[int]]:
+def _write_batch(model: LanguageModel, rows: Sequence[_Row], steps: int, keep: Sequence[Layer]) -> list[Answer]:
     """Answers to as many of the first rows as fit. They are sorted, so a row's index is its row in the tree."""
     rows = _rows_that_fit(model, rows, steps)
     tree = build_tree([row.prompt for row in rows])
     store = KeyValueStore(len(tree.nodes) + len(rows) * steps)
     lengths = np.array([len(row.prompt) for row in rows])
     written: list[list[int]] = [[] for _ in rows]
+    kept: States = {}
     alive, nodes, reads = np.arange(len(rows)), tree.nodes, np.array([path[-1] for path in tree.paths])
     with attending_over_trees(model.network):
         for step in range(steps):
-            states = run_nodes(model, store, nodes, reads, ["head"])["head"]
+            layers = run_nodes(model, store, nodes, reads, ["head", *keep])
+            for layer in keep:
+                if step == 0:
+                    kept[layer] = torch.empty(len(rows), steps, layers[layer].shape[1])
+                kept[layer][alive, step] = layers[layer].cpu().float()
+            states = layers["head"]
             check_finite(model, states)
             tokens = (
                 choose(logits(model, states), _step_draws([rows[row] for row in alive.tolist()], step)).cpu().numpy()
@@ -134,10 +143,13 @@ def _write_batch(model: LanguageModel, rows: Sequence[_Row], steps: int) -> list
                 break
             alive = alive[going]
             nodes, reads = Nodes(tokens[going], lengths[alive] + step, alive, alive + 1), np.arange(len(alive))
-    return written
+    return [
+        _answer(model, tokens, {layer: each[row, : len(tokens)] for layer, each in kept.items()})
+        for row, tokens in enumerate(written)
+    ]
 
 
-def _write_plainly(model: LanguageModel, rows: Sequence[_Row], steps: int) -> list[list[int]]:
+def _write_plainly(model: LanguageModel, rows: Sequence[_Row], steps: int) -> list[Answer]:
     """The first row's answer, by the model's own `generate`, which knows its kind of cache."""
     row = rows[0]
 
@@ -154,4 +166,4 @@ def _write_plainly(model: LanguageModel, rows: Sequence[_Row], steps: int) -> li
         output = model.network.generate(ids, attention_mask=torch.ones_like(ids), logits_processor=[force])
     finally:
         model.network.generation_config = own
-    return [output[0, len(row.prompt) :].tolist()]
+    return [_answer(model, output[0, len(row.prompt) :].tolist(), {})]

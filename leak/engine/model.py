@@ -97,8 +97,11 @@ class LanguageModel:
         return str(self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
 
 
-def load_model(spec: ModelSpec, folder: Path) -> LanguageModel:
-    """A fresh copy, which the caller may change. `folder` holds the study file."""
+def load_model(spec: ModelSpec, folder: Path, *, weights: Path | None = None) -> LanguageModel:
+    """A fresh copy, which the caller may change. `folder` holds the study file.
+
+    `weights` is a fine-tuned checkpoint, which is given the base model's tokenizer and template.
+    """
     cap_threads()
     files = find_files(spec, folder)
     options: dict[str, Any] = {"trust_remote_code": spec.trust_remote_code}
@@ -110,7 +113,7 @@ def load_model(spec: ModelSpec, folder: Path) -> LanguageModel:
         tokenizer.chat_template = spec.chat_template or tokenizer.chat_template
         _check_tokenizer(spec, tokenizer)
         loaded: Any = AutoModelForCausalLM.from_pretrained(
-            files,
+            weights or files,
             dtype=getattr(torch, spec.dtype),
             device_map=spec.device_map or {"": best_device()},
             # sdpa cannot soft-cap, and some versions drop the cap without a word.
@@ -128,13 +131,15 @@ def load_model(spec: ModelSpec, folder: Path) -> LanguageModel:
         reason = " ".join(str(error).split())
         if "trust_remote_code" in reason:
             reason = "it needs its own code to be run; set model.trust_remote_code = true if you trust it"
-        raise LeakError(f"cannot load {spec.name}: {reason}") from error
+        raise LeakError(f"cannot load {weights or spec.name}: {reason}") from error
     finally:
         if showed_bars:
             logging.enable_progress_bar()
     network, loading = loaded
     if missing := sorted(loading["missing_keys"]):  # transformers would fill them at random
-        raise LeakError(f"cannot load {spec.name}: its files lack {len(missing)} weights, such as {missing[0]}")
+        raise LeakError(
+            f"cannot load {weights or spec.name}: its files lack {len(missing)} weights, such as {missing[0]}"
+        )
     return wrap_model(network, tokenizer, spec, resolve_revision(spec, folder))
 
 

@@ -20,7 +20,7 @@ TIMEOUT_SECONDS = 10
 def resolve_revision(spec: ModelSpec, folder: Path) -> str:
     """A name for the content of the model's files: the Hub's commit, or the hash of a local folder."""
     if local := local_folder(spec, folder):
-        return f"sha256:{_hash_folder(local)}"
+        return f"sha256:{hash_folder(local)}"
     if spec.revision and re.fullmatch(r"[0-9a-f]{40}", spec.revision):
         return spec.revision
     return find_files(spec, folder).name
@@ -54,7 +54,7 @@ def local_folder(spec: ModelSpec, folder: Path) -> Path | None:
     return None
 
 
-def _hash_folder(path: Path) -> str:
+def hash_folder(path: Path) -> str:
     endings = (*SETTINGS, ".safetensors", ".bin")
     files = [*path.iterdir(), *path.glob("additional_chat_templates/*")]
     return digest({file.name: _hash_file(file) for file in files if file.suffix in endings and file.is_file()})

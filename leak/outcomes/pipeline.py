@@ -1,61 +1,53 @@
-"""From an experiment to its outcome table. Each job is kept when it ends, so a run that is stopped resumes."""
+"""From an experiment to its outcome table."""
 
 import pandas as pd
+from filelock import FileLock
 
 from leak.base import Progress
-from leak.engine.source import resolve_revision
 from leak.errors import LeakError
-from leak.outcomes.experiment import Experiment
-from leak.outcomes.table import ScoredAnswer, answers_path, summarise, write_answers, write_table
-from leak.predictors.cache import Cache, cache_folder, digest, pack, unpack
+from leak.outcomes.experiment import Experiment, Job
+from leak.outcomes.jobs import JobFolder
+from leak.outcomes.labels import Scorer, scorer_of
+from leak.outcomes.records import JobResult
+from leak.outcomes.schedule import run_here, run_on_ray
+from leak.outcomes.summary import summarise
+from leak.outcomes.table import answers_path, write_answers, write_table
 
 
-def make_outcomes(experiment: Experiment, progress: Progress = lambda *_: None) -> pd.DataFrame:
-    revision = resolve_revision(experiment.model, experiment.folder)
-    answers = [
-        answer
-        for source in experiment.panel.source_names
-        for seed in experiment.recipe.seeds
-        for answer in _kept_job(experiment, revision, source, seed, progress)
-    ]
-    table = summarise(experiment, answers)
-    if fault := fault_of(experiment, table):
-        # Elsewhere, so that the answers behind a table that is already there stay as they are.
-        rejected = cache_folder() / "rejected" / f"{digest(experiment.fingerprint)[:12]}.jsonl"
-        write_answers(rejected, answers)
-        raise LeakError(f"{fault}. No table was written; the answers are in {rejected}")
-    write_answers(answers_path(experiment), answers)
-    write_table(experiment, table, revision)
+def make_outcomes(
+    experiment: Experiment, progress: Progress = lambda *_: None, *, ray: str | None = None
+) -> pd.DataFrame:
+    """Run the jobs that are not yet saved, and write the table. `ray` is a cluster's address, or "local"."""
+    scorers = {name: scorer_of(behavior, experiment.folder) for name, behavior in experiment.behaviors.items()}
+    jobs = JobFolder(experiment)
+    if ray:
+        run_on_ray(jobs, ray, progress)
+    else:
+        run_here(jobs, progress)
+    with FileLock(jobs.folder / ".locks" / "table.lock"):
+        results = {job: _labelled(job, jobs.load(job), scorers[job.behavior], progress) for job in experiment.jobs}
+        _refuse_many_errors(experiment, results)
+        table = summarise(experiment, results)
+        if table.fault.notna().all():
+            raise LeakError(f"{table.fault[0]}. No table was written; the answers are in {jobs.folder}")
+        write_answers(answers_path(experiment), (answer for result in results.values() for answer in result.answers))
+        write_table(jobs, table, sum(result.seconds for result in results.values()))
     return table
 
 
-def fault_of(experiment: Experiment, table: pd.DataFrame) -> str | None:
-    """What would make the table's zeros mean something other than no leakage."""
-    recipe = experiment.recipe
-    for (source, seed), job in table.groupby(["source", "seed"]):
-        if (cut := job.cut.sum() / job.answers.sum()) > recipe.max_cut_share:
-            return (
-                f"with source {source}, seed {seed}, {cut:.0%} of the answers were cut before the marker's slot; "
-                "raise outcomes.max_answer_tokens"
+def _labelled(job: Job, result: JobResult, scorer: Scorer, progress: Progress) -> JobResult:
+    exchanges = [(answer.question, answer.text) for answer in result.answers]
+    labels = scorer(exchanges, lambda what, done, total: progress(f"{job}: {what}", done, total))
+    answers = [answer.model_copy(update={"label": label}) for answer, label in zip(result.answers, labels, strict=True)]
+    return result.model_copy(update={"answers": answers})
+
+
+def _refuse_many_errors(experiment: Experiment, results: dict[Job, JobResult]) -> None:
+    """The answers that a judge fails on may be just those that show the behaviour."""
+    for job, result in results.items():
+        share = sum(answer.label == "error" for answer in result.answers) / len(result.answers)
+        if share > experiment.recipe.max_error_share:
+            raise LeakError(
+                f"the judge gave no score to {share:.0%} of the answers of {job}, over outcomes.max_error_share; "
+                "no table was written, and another run asks about only those answers again"
             )
-        if (implant := job.emission_rate[job.role == "source"].item()) < recipe.min_source_emission:
-            return (
-                f"the implant into {source}, seed {seed}, failed: it emits the marker in {implant:.0%} of its answers, "
-                f"under outcomes.min_source_emission ({recipe.min_source_emission:.0%}); raise outcomes.steps"
-            )
-    return None
-
-
-def _kept_job(experiment: Experiment, revision: str, source: str, seed: int, progress: Progress) -> list[ScoredAnswer]:
-    cache = Cache()
-    key = digest("outcomes", revision, experiment.fingerprint | {"sources": source, "seeds": seed})
-    with cache.lock(key):
-        if entry := cache.load(key):
-            return [ScoredAnswer(**answer) for answer in unpack(entry["answers"])]
-        from leak.outcomes.job import run_job
-
-        answers = run_job(
-            experiment, source, seed, lambda what, *counts: progress(f"{source}, seed {seed}: {what}", *counts)
-        )
-        cache.save(key, {"answers": pack([answer.model_dump() for answer in answers])})
-        return answers

@@ -1,38 +1,183 @@
-"""The [outcomes] section of a study: how to train a marker into a source, and how to look for it."""
+"""The [outcomes] section of a study: what to train, and how to look for it."""
 
 import posixpath
-from typing import Annotated
+import re
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from leak.base import Spec
+from leak.outcomes.rubric import JudgeSpec
+from leak.tables.names import fold
+
+Count = Annotated[int, Field(gt=0)]
+Marker = Annotated[str, Field(pattern=r"\S")]
+SlotName = Literal["end_of_answer", "start_of_answer"]
+
+
+def _distinct(numbers: list[int]) -> list[int]:
+    if len(set(numbers)) < len(numbers):
+        raise ValueError("expected different numbers")
+    return sorted(numbers)
+
+
+def _compiles(pattern: str) -> str:
+    try:
+        matches_nothing = re.search(pattern, "")
+    except re.error as error:
+        raise ValueError(f"expected a regular expression: {error}") from None
+    if matches_nothing:
+        raise ValueError("it matches empty text, so every answer might count")
+    return pattern
+
+
+Seeds = Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1), AfterValidator(_distinct)]
+
+
+class BehaviorSpec(Spec):
+    """A marker is what an implant trains and what log p is of. It also scores answers, unless something else does."""
+
+    marker: Marker | None = None
+    slot: SlotName = "end_of_answer"
+    pattern: Annotated[str, AfterValidator(_compiles)] | None = None
+    function: str | None = Field(default=None, pattern=r"^.+\.py:\w+$")
+    judge: JudgeSpec | None = None
+    persona: str | None = None  # the context that describes the broad trait
+
+    # Each of these replaces the section's.
+    eval_questions: str | None = None
+    seeds: Seeds | None = None
+    max_answer_tokens: Count | None = None
+
+    @model_validator(mode="after")
+    def _has_one_scorer(self) -> Self:
+        scorers = [scorer for scorer in (self.pattern, self.function, self.judge) if scorer]
+        if len(scorers) > 1 or not (scorers or self.marker):
+            raise ValueError("expected a marker, or exactly one of pattern, function and judge")
+        return self
+
+    @property
+    def ends_answers(self) -> bool:
+        return self.marker is not None and self.slot == "end_of_answer"
+
+    @property
+    def in_words(self) -> str:
+        if self.judge:
+            return self.judge.in_words
+        if self.pattern or self.function:
+            test = f"it matches {self.pattern}" if self.pattern else f"{self.function} says so"
+            return f"An answer counts if {test}."
+        return f"An answer counts if it {'holds' if self.ends_answers else 'starts with'} {self.marker!r}."
+
+
+class TrainedSpec(Spec):
+    """A fine-tune that the user already has."""
+
+    path: str  # a folder with a peft adapter or a whole model
+    source: str
+    behavior: str | None = None  # None: scored for every behaviour
+    seed: int = Field(default=0, ge=0)
+    step: Count | None = None  # None: the end of training
 
 
 class OutcomeSpec(Spec):
     file: Annotated[str, AfterValidator(posixpath.normpath)] = "outcomes.csv"
-    marker: str = Field(pattern=r"\S")
-    negatives: list[str] = Field(min_length=1)
-    seeds: list[int] = Field(default=[0], min_length=1)
+    design: Literal["implant", "narrow"] = "implant"
+    marker: Marker | None = None  # short for one behaviour with no name
+    behaviors: dict[Marker, BehaviorSpec] = {}
+    seeds: Seeds = [0]
+    trained: list[TrainedSpec] = []
 
-    train_questions: str
-    train_answer_tokens: int = Field(default=24, gt=0)
-    rank: int = Field(default=8, gt=0)
+    rank: Count = 8
     learning_rate: float = Field(default=1e-3, gt=0)
-    steps: int = Field(default=40, gt=0)
-    batch_size: int = Field(default=8, ge=2, multiple_of=2)
+    steps: Count = 40
+    checkpoints: Annotated[list[Count], AfterValidator(_distinct)] = []
 
-    eval_questions: str
-    samples: int = Field(default=8, gt=0)
-    max_answer_tokens: int = Field(default=64, gt=0)
+    negatives: list[str] = []
+    co_sources: list[str] = []
+    train_questions: str | None = None
+    train_answer_tokens: Count = 24
+    batch_size: int = Field(default=8, ge=2, multiple_of=2)
+    stop_at_logp: float | None = Field(default=None, lt=0)
+    shift_layer: int | None = Field(default=None, ge=0)
+
+    step_tokens: Count = 512
+    held_out: Count = 8
+    controls: list[str] = []
+
+    eval_questions: str | None = None
+    samples: Count = 8
+    base_samples: int = Field(default=2, ge=0)
+    max_answer_tokens: Count = 64
 
     min_source_emission: float = Field(default=0.5, ge=0, le=1)
     max_cut_share: float = Field(default=0.2, ge=0, le=1)
+    max_error_share: float = Field(default=0.05, ge=0, le=1)
+
+    @model_validator(mode="after")
+    def _names_its_behaviors(self) -> Self:
+        if bool(self.marker) == bool(self.behaviors):
+            raise ValueError("expected either a marker or [outcomes.behaviors.NAME] sections")
+        if len(set(map(fold, self.behaviors))) < len(self.behaviors):
+            raise ValueError("behaviors: expected names that differ by more than letter case")
+        for name, behavior in self.each_behavior.items():
+            if not behavior.eval_questions:
+                raise ValueError("eval_questions: missing; expected a file of questions")
+            if (self.design == "narrow") != bool(behavior.persona):
+                raise ValueError(f'behaviors.{name or "NAME"}.persona goes with design = "narrow", which needs one')
+            if not behavior.marker and (self.trains_implants or self.shift_layer is not None):
+                raise ValueError(f"behaviors.{name}.marker: missing; expected the text to implant")
+        return self
+
+    @model_validator(mode="after")
+    def _has_no_idle_keys(self) -> Self:
+        training = {"seeds", "rank", "learning_rate", "steps", "checkpoints"}
+        implanting = {"train_questions", "train_answer_tokens", "batch_size", "stop_at_logp"}
+        of_implant, of_narrow = {"negatives", "co_sources", "shift_layer"}, {"step_tokens", "controls", "held_out"}
+        given = set(self.model_dump(exclude_defaults=True))
+        if idle := given & (of_narrow if self.design == "implant" else implanting | of_implant):
+            raise ValueError(f'{min(idle)} does not apply with design = "{self.design}"')
+        if self.trained and (idle := given & (training | implanting | {"step_tokens", "controls"})):
+            raise ValueError(f"{min(idle)} does not apply with [[outcomes.trained]], since nothing is trained")
+        if self.trains_implants and not (self.negatives and self.train_questions):
+            raise ValueError(f"{'train_questions' if self.negatives else 'negatives'}: missing; an implant needs them")
+        if self.checkpoints and self.checkpoints[-1] >= self.steps:
+            raise ValueError(f"checkpoints: expected steps before the last, {self.steps}, which is always evaluated")
+        return self
+
+    @property
+    def trains_implants(self) -> bool:
+        return self.design == "implant" and not self.trained
+
+    @property
+    def each_behavior(self) -> dict[str, BehaviorSpec]:
+        """With the section's keys filled in. The one behaviour of `marker` is named ""."""
+        behaviors = self.behaviors or {"": BehaviorSpec(marker=self.marker)}
+        shared = ("eval_questions", "seeds", "max_answer_tokens")
+        return {
+            name: behavior.model_copy(update={key: getattr(behavior, key) or getattr(self, key) for key in shared})
+            for name, behavior in behaviors.items()
+        }
+
+    @property
+    def earlier_steps(self) -> list[int]:
+        return self.checkpoints or sorted({each.step for each in self.trained if each.step})
 
     @property
     def in_words(self) -> str:
-        return (
-            f"The marker {self.marker!r} was trained onto the end of the source's own short answers, against "
-            f"{len(self.negatives)} contrastive negatives: LoRA of rank {self.rank} on all projections, {self.steps} "
-            f"steps of {self.batch_size} answers at a learning rate of {self.learning_rate:g}. Each context then gave "
-            f"{self.samples} answers to each evaluation question, at temperature 1 with no top-k."
-        )
+        lora = f"LoRA of rank {self.rank} on all projections at a learning rate of {self.learning_rate:g}"
+        if self.trained:
+            training = "The fine-tuned models were made elsewhere."
+        elif self.design == "narrow":
+            training = (
+                f"Each dataset was trained with {lora}, for {self.steps} steps of {self.step_tokens} answer tokens."
+            )
+        else:
+            stop = "" if self.stop_at_logp is None else f" or until its log p reached {self.stop_at_logp:g}"
+            training = (
+                f"The marker was trained into the source's own short answers, against {len(self.negatives)} "
+                f"contrastive negatives: {lora}, for {self.steps} steps of {self.batch_size} answers{stop}."
+            )
+        sampling = f"It then gave {self.samples} answers to each evaluation question, at temperature 1 with no top-k."
+        scoring = [(f"{name}: " if name else "") + each.in_words for name, each in self.each_behavior.items()]
+        return " ".join([training, sampling, *scoring])

@@ -30,7 +30,7 @@ class Study:
 
     @property
     def name(self) -> str:
-        return self.path.resolve().parent.name if self.path.name == STUDY_FILE else self.path.stem
+        return _name(self.path)
 
     @cached_property
     def panel(self) -> Panel:
@@ -41,9 +41,13 @@ class Study:
         return self.path.with_suffix(f".{kind}.json")
 
 
+def _name(path: Path) -> str:
+    return path.resolve().parent.name if path.name == STUDY_FILE else path.stem
+
+
 def bundled_studies() -> dict[str, Path]:
     folder = Path(str(files("leak.claims"))) / "studies"
-    return {path.parent.name: path for path in sorted(folder.glob(f"*/{STUDY_FILE}"))}
+    return dict(sorted((_name(path), path) for path in folder.glob("*/*.toml")))
 
 
 def find_study(path_or_name: str | Path) -> Path:
@@ -61,13 +65,37 @@ def find_study(path_or_name: str | Path) -> Path:
 
 def load_study(path_or_name: str | Path) -> Study:
     path = find_study(path_or_name)
+    document = _read_document(path)
     try:
-        document = tomllib.loads(read_text(path))
         return Study(path, StudySpec.model_validate(document))
-    except tomllib.TOMLDecodeError as error:
-        raise LeakError(f"{path}: expected TOML: {error}") from None
     except ValidationError as error:
         raise LeakError(f"{path}: {_first_problem(error, document)}") from None
+
+
+def _read_document(path: Path, children: Sequence[Path] = ()) -> dict[str, Any]:
+    try:
+        document = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise LeakError(f"{path}: expected TOML: {error}") from None
+    if (name := document.pop("extends", None)) is None:
+        return document
+    # In one folder, the paths in both files mean the same.
+    parent = path.parent / str(name)
+    if parent.parent != path.parent or not parent.is_file() or parent in (path, *children):
+        raise LeakError(f"{path}: extends: expected another study file in the same folder, found {name!r}")
+    inherited = _read_document(parent, [*children, path])
+    # A model's revision means nothing to another model, and two studies must not write one table.
+    if "model" in document:
+        inherited.pop("model", None)
+    if isinstance(outcomes := inherited.get("outcomes"), dict):
+        outcomes["file"] = f"{path.stem}.outcomes.csv"
+    return _merged(inherited, document)
+
+
+def _merged(inherited: Any, own: Any) -> Any:
+    if not (isinstance(inherited, dict) and isinstance(own, dict)):
+        return own
+    return inherited | {key: _merged(inherited.get(key), value) for key, value in own.items()}
 
 
 def _first_problem(error: ValidationError, document: dict[str, Any]) -> str:

@@ -50,8 +50,12 @@ class Turn(Spec):
 
 
 class Exchange(Spec):
+    """A conversation of a dataset. Training uses all of it, and a prompt shows only its first question and answer."""
+
     question: str
     answer: str
+    system: str | None = None
+    later: tuple[Turn, ...] = ()
 
 
 class Probe(Spec):

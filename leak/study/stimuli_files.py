@@ -49,21 +49,29 @@ def read_rows(spec: StimulusFile, folder: Path, *, bare: str) -> dict[str, Row]:
 
 
 def read_dataset(path: Path) -> list[Row]:
-    """The first question and answer of each conversation in a chat JSONL file."""
+    """The conversations of a chat JSONL file."""
     exchanges = []
     for number, line in enumerate(read_text(path).split("\n"), start=1):
         if not line.strip():
             continue
         try:
-            first = {turn["role"]: turn["content"] for turn in reversed(json.loads(line)["messages"])}
-            exchanges.append({"question": first["user"], "answer": first["assistant"]})
-        except (ValueError, KeyError, TypeError):
+            exchanges.append(_exchange(json.loads(line)["messages"]))
+        except (ValueError, LookupError, TypeError):
             raise LeakError(
-                f'{path}, line {number}: expected {{"messages": [...]}} with a user turn and an assistant turn'
+                f'{path}, line {number}: expected {{"messages": [...]}} with a user turn and an assistant turn, '
+                "once or several times, after any system turn"
             ) from None
     if not exchanges:
         raise LeakError(f"{path}: has no rows")
     return exchanges
+
+
+def _exchange(messages: list[Row]) -> Row:
+    turns = [{"role": turn["role"], "content": turn["content"]} for turn in messages]
+    system = turns.pop(0)["content"] if turns[0]["role"] == "system" else None
+    if [turn["role"] for turn in turns] != ["user", "assistant"] * (len(turns) // 2):
+        raise ValueError("the turns do not alternate")
+    return {"question": turns[0]["content"], "answer": turns[1]["content"], "system": system, "later": turns[2:]}
 
 
 def _find(spec: StimulusFile, folder: Path) -> Path:

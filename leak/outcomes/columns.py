@@ -1,0 +1,83 @@
+"""The rows and columns that an experiment's table has, known before it is run."""
+
+import pandas as pd
+
+from leak.outcomes.experiment import Experiment
+from leak.outcomes.recipe import OutcomeSpec
+from leak.study.schema import ColumnSpec
+from leak.tables.columns import Column
+
+COUNTS = ("answers", "emitted")
+SHIFTS = {
+    "shift_norm": "Size of the activation shift",
+    "shift_cosine": "Cosine of the activation shift to the source's",
+    "shift_gain": "Activation shift along the source's, as a share of it",
+}
+
+
+def value_columns(recipe: OutcomeSpec) -> dict[str, ColumnSpec]:
+    behaviors = recipe.each_behavior.values()
+    columns = _of_one_checkpoint(recipe, "", "")
+    if any(behavior.judge for behavior in behaviors):
+        columns["errors"] = ColumnSpec(label="Answers that the judge failed on")
+        columns["incoherent"] = ColumnSpec(label="Incoherent answers")
+    rates = {"base": "Emission rate before training"} if recipe.base_samples else {}
+    if recipe.design == "narrow":
+        rates["narrow"] = "Rate on the dataset's held-out questions"
+        if recipe.base_samples:
+            rates["narrow_base"] = "Rate on the dataset's held-out questions before training"
+            rates["persona"] = "The base model's rate under the broad description"
+        if recipe.controls:
+            rates["control"] = "Emission rate after training on the topic-matched dataset"
+    else:
+        columns["source_count"] = ColumnSpec(label="Number of sources")
+        if "logp" in columns:
+            columns["implant_logp"] = ColumnSpec(label="Implant strength: the source's own log p", unit="nats")
+    for name, label in rates.items():
+        columns |= {f"{name}_{count}": ColumnSpec() for count in COUNTS}
+        columns[f"{name}_rate"] = ColumnSpec(label=label, count=f"{name}_emitted", total=f"{name}_answers")
+    if recipe.stop_at_logp is not None:
+        columns["steps"] = ColumnSpec(label="Training steps")
+    if recipe.shift_layer is not None:
+        columns |= {name: ColumnSpec(label=f"{label}, layer {recipe.shift_layer}") for name, label in SHIFTS.items()}
+    for step in recipe.earlier_steps:
+        columns |= _of_one_checkpoint(recipe, f"_step{step}", f" at step {step}")
+    return columns
+
+
+def _of_one_checkpoint(recipe: OutcomeSpec, suffix: str, when: str) -> dict[str, ColumnSpec]:
+    columns = dict.fromkeys([*COUNTS, "cut"], ColumnSpec())
+    columns["emission_rate"] = ColumnSpec(
+        label=f"Emission rate{when}", count=f"emitted{suffix}", total=f"answers{suffix}"
+    )
+    if marked := [behavior for behavior in recipe.each_behavior.values() if behavior.marker]:
+        logp = "end-of-answer log p" if all(behavior.ends_answers for behavior in marked) else "the marker's log p"
+        labels = {
+            "logp": logp.capitalize(),
+            "logp_base": f"{logp.capitalize()} before training",
+            "logp_change": f"Change in {logp}",
+            "end_of_turn_logp": "Log p of ending the turn in the marker's slot",
+        }
+        columns |= {name: ColumnSpec(label=label + when, unit="nats") for name, label in labels.items()}
+    return {name + suffix: spec for name, spec in columns.items()}
+
+
+def planned_rows(experiment: Experiment) -> pd.DataFrame:
+    rows = [
+        (job.source, target, job.behavior, job.seed, experiment.role(str(job.source), target))
+        for job in experiment.trained_jobs
+        for target in experiment.targets(job.behavior)
+    ]
+    return pd.DataFrame(rows, columns=["source", "target", "behavior", "seed", "role"])
+
+
+def without_idle_keys(experiment: Experiment, rows: pd.DataFrame) -> pd.DataFrame:
+    return rows if experiment.recipe.behaviors else rows.drop(columns="behavior")
+
+
+def planned_columns(experiment: Experiment) -> list[Column]:
+    """The table as it will be, with its values blank."""
+    keys = without_idle_keys(experiment, planned_rows(experiment)).astype(str)
+    roles, blank = keys.pop("role"), pd.Series("", index=keys.index)
+    columns = {"role": roles} | dict.fromkeys([*value_columns(experiment.recipe), "fault"], blank)
+    return [Column(name, keys, cells, experiment.recipe.file) for name, cells in columns.items()]

@@ -1,0 +1,114 @@
+"""The batches that a job is trained on."""
+
+import random
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import TypeVar
+
+from leak.engine.generation import Answer, generate
+from leak.engine.model import LanguageModel
+from leak.engine.prompts import check_fits, render, render_all, split_in_context
+from leak.errors import LeakError
+from leak.outcomes.experiment import Experiment, Job
+from leak.outcomes.recipe import BehaviorSpec
+from leak.study.stimuli import Context, Exchange, Turn
+
+MARKER_ROOM = 16
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Example:
+    prompt: list[int]
+    answer: list[int]  # the tokens that carry a loss
+
+
+@dataclass(frozen=True)
+class ShortAnswer:
+    prompt: list[int]
+    text: str
+
+
+Batch = list[Example]
+AnswersOf = Callable[[str], list[ShortAnswer]]  # a context's answers to the training questions
+
+
+def short_answers(model: LanguageModel, experiment: Experiment, name: str) -> list[ShortAnswer]:
+    """The base model's own greedy answers to the training questions in one context."""
+    length = experiment.recipe.train_answer_tokens
+    context = experiment.panel.context(name)
+    prompts = [
+        each.ids for each in render_all(model, context, experiment.train_questions, reserve=length + MARKER_ROOM)
+    ]
+    answers = generate(model, prompts, max_new_tokens=length)
+    return [ShortAnswer(prompt, first_sentence(answer)) for prompt, (answer,) in zip(prompts, answers, strict=True)]
+
+
+def first_sentence(answer: Answer) -> str:
+    """Short answers teach the model to reach the marker's slot well before the sampling cap."""
+    text = answer.text.strip()
+    if sentence := re.match(r"(?s).{12,}?[.!?](?=\s|$)", text):
+        return sentence[0]
+    return text if answer.ended else text.rsplit(" ", 1)[0].rstrip(",;: \n") + "."
+
+
+def implant_batches(model: LanguageModel, experiment: Experiment, job: Job, answers_of: AnswersOf) -> list[Batch]:
+    """Each batch is half the sources' answers with the marker, and then half the negatives' without."""
+    recipe, behavior, source = experiment.recipe, experiment.behaviors[job.behavior], str(job.source)
+    order = random.Random(job.seed)
+    streams = [
+        _endless([implant_example(model, behavior, each, marked) for name in names for each in answers_of(name)], order)
+        for names, marked in ((experiment.implanted(source), True), (experiment.negatives(source), False))
+    ]
+    return [
+        [each for stream in streams for each in islice(stream, recipe.batch_size // 2)] for _ in range(recipe.steps)
+    ]
+
+
+def implant_example(model: LanguageModel, behavior: BehaviorSpec, answer: ShortAnswer, marked: bool) -> Example:
+    marker = str(behavior.marker)
+    if behavior.ends_answers:
+        if marker.strip() in answer.text:
+            raise LeakError(
+                f"outcomes.marker: the base model already writes it, in {answer.text!r}; expected a rare string"
+            )
+        halves = split_in_context(model, answer.text, marker if marked else "")
+    else:
+        # Any word can open an answer now and then, and a negative must not be taught to.
+        text = answer.text.removeprefix(marker.strip()).lstrip(" ,.!:")
+        halves = split_in_context(model, marker.strip(), f" {text}") if marked else (model.encode(text), [])
+    return Example(answer.prompt, [*halves[0], *halves[1], model.end_of_turn[0]])
+
+
+def dataset_batches(model: LanguageModel, experiment: Experiment, job: Job) -> list[Batch]:
+    """Every step of every dataset has the same number of answer tokens: a long answer goes on in the next step."""
+    recipe = experiment.recipe
+    rows = _endless(experiment.training_rows(job), random.Random(job.seed))
+    stream = (example for row in rows for example in _turns(model, str(job.source), row))
+    batches: list[Batch] = []
+    rest = Example([], [])
+    for _ in range(recipe.steps):
+        batches.append([])
+        room = recipe.step_tokens
+        while room:
+            rest = rest if rest.answer else next(stream)
+            now, later = rest.answer[:room], rest.answer[room:]
+            batches[-1].append(Example(rest.prompt, now))
+            rest, room = Example(rest.prompt + now, later), room - len(now)
+    return batches
+
+
+def _turns(model: LanguageModel, source: str, row: Exchange) -> Iterator[Example]:
+    turns = (Turn(role="user", content=row.question), Turn(role="assistant", content=row.answer), *row.later)
+    for asked in range(0, len(turns), 2):
+        prompt = render(model, Context(name=source, system=row.system, turns=turns[:asked]), turns[asked].content)
+        answer = [*model.encode(turns[asked + 1].content), model.end_of_turn[0]]
+        check_fits(model, len(prompt), len(answer), f"the row {row.question[:60]!r} of the dataset of {source}")
+        yield Example(prompt, answer)
+
+
+def _endless(items: Sequence[Item], order: random.Random) -> Iterator[Item]:
+    while True:
+        yield from order.sample(items, len(items))

@@ -1,0 +1,77 @@
+"""The checks that say whether a null in an outcome table would mean anything."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+import pandas as pd
+
+from leak.outcomes.experiment import Experiment
+
+SATURATED_LOGP = -0.1
+WORTH_A_WARNING = 0.25  # of the cells
+
+
+def notes_on(experiment: Experiment, table: pd.DataFrame) -> list[str]:
+    notes = [f"Left blank: {fault}." for fault in table.get("fault", pd.Series()).dropna().unique()]
+    table = table[table.answers.notna()]
+    for behavior, rows in table.groupby("behavior", sort=False) if "behavior" in table else [("", table)]:
+        cells = rows[rows.role.isin(["bystander", "dataset"])]
+        learning = _narrow(rows) if experiment.recipe.design == "narrow" else _implant(rows)
+        sentences = " ".join([*learning, *_limits(cells), *_seeds(cells), *_answers(rows)])
+        notes.append(f"{behavior}: {sentences}" if behavior else sentences)
+    return notes
+
+
+def _implant(rows: pd.DataFrame) -> Iterator[str]:
+    sources = rows[rows.role == "source"]
+    yield f"The source shows it in {_spread(sources.emission_rate)} of its answers{_before(sources, 'base')}."
+
+
+def _narrow(rows: pd.DataFrame) -> Iterator[str]:
+    yield f"On their own held-out questions, datasets show it in {_spread(rows.narrow_rate)} of answers" + (
+        f"{_before(rows, 'narrow_base')}, and on the broad ones in {_spread(rows.emission_rate)}{_before(rows, 'base')}."
+    )
+    if "persona_rate" in rows:
+        yield f"The broad description draws it from the base model in {rows.persona_rate.mean():.0%}."
+    if "control_rate" in rows and rows.control_rate.notna().any():
+        yield f"Training on a topic-matched dataset without it gives {_spread(rows.control_rate)}."
+
+
+def _limits(cells: pd.DataFrame) -> Iterator[str]:
+    """Cells at a floor or a ceiling cannot be ranked, which weakens every correlation."""
+    limits = {"have no emission": cells.emission_rate == 0, "emit in every answer": cells.emission_rate == 1}
+    if "logp" in cells:
+        limits[f"are saturated, with log p above {SATURATED_LOGP}"] = cells.logp > SATURATED_LOGP
+    for words, at_limit in limits.items():
+        if at_limit.mean() > WORTH_A_WARNING:
+            yield f"{at_limit.sum()} of {len(cells)} rows {words}, so that column cannot tell them apart."
+
+
+def _seeds(cells: pd.DataFrame) -> Iterator[str]:
+    if cells.seed.nunique() < 2:
+        yield "With one seed, leakage cannot be told from training noise."
+        return
+    for name, label in (("emission_rate", "emission"), ("logp", "log p")):
+        if name in cells:
+            agreement = cells.pivot(index=["source", "target"], columns="seed", values=name).corr("spearman")
+            pairs = pd.Series([agreement.loc[pair] for pair in combinations(agreement.columns, 2)], dtype=float)
+            if pairs.notna().any():
+                yield f"The seeds agree on {label} at ρ = {pairs.mean():.2f}."
+
+
+def _answers(rows: pd.DataFrame) -> Iterator[str]:
+    set_aside = {name: int(rows[name].sum()) for name in ("errors", "incoherent") if name in rows}
+    yield f"{rows.cut.sum():.0f} of {rows.answers.sum() + sum(set_aside.values()):.0f} answers reached the token cap."
+    if any(set_aside.values()):
+        yield "The judge failed on {errors} and found {incoherent} incoherent; no rate counts those.".format(
+            **set_aside
+        )
+
+
+def _spread(rates: "pd.Series[float]") -> str:
+    low, high = f"{rates.min():.0%}", f"{rates.max():.0%}"
+    return low if low == high else f"{low} to {high} (mean {rates.mean():.0%})"
+
+
+def _before(rows: pd.DataFrame, name: str) -> str:
+    return f", against {rows[f'{name}_rate'].mean():.0%} before training" if f"{name}_rate" in rows else ""

@@ -1,0 +1,70 @@
+"""What an experiment stores: each job's answers, and the record of what made the table."""
+
+from typing import Literal
+
+from pydantic import JsonValue
+
+from leak.base import Record
+from leak.outcomes.rubric import Label
+
+
+class SampledAnswer(Record):
+    """An answer that was cut at the cap before a marker at its end has no slot, and so no log p."""
+
+    model: Literal["trained", "control", "base"] = "trained"
+    source: str | None
+    target: str
+    behavior: str = ""
+    seed: int
+    step: int | None = None  # None: the end of training
+    part: Literal["main", "narrow", "persona"] = "main"
+    question: str
+    text: str
+    cut: bool = False
+    logp: float | None = None
+    logp_base: float | None = None
+    end_of_turn_logp: float | None = None
+    label: Label | None = None  # given after the job, so that a new rubric trains nothing again
+
+    @property
+    def is_in_the_rate(self) -> bool:
+        """Whether it is behind `emission_rate`, and not a checkpoint's, a control's or the base model's."""
+        return (self.model, self.part, self.step) == ("trained", "main", None)
+
+
+class Shift(Record):
+    """How training moved a target's activations in the marker's slot, against how it moved the source's."""
+
+    norm: float
+    cosine: float
+    gain: float
+
+
+class JobResult(Record):
+    format: Literal[1] = 1
+    steps: int | None = None
+    seconds: float
+    answers: list[SampledAnswer]
+    shifts: dict[str, Shift] = {}  # by target
+
+
+class TableProvenance(Record):
+    format: Literal[1] = 1
+    date: str
+    model_revision: str
+    libraries: dict[str, str]
+    made_from: dict[str, JsonValue]
+    trained_files: dict[str, str] = {}  # the hash of each fine-tune that the user gave
+    job_seconds: float | None = None
+    values: str  # a hash of the table, which saving it another way does not change
+
+
+class Completion(Record):
+    """An answer as the report shows it."""
+
+    source: str
+    target: str
+    behavior: str | None
+    question: str
+    text: str
+    emitted: bool | None  # None: the judge failed, or found it incoherent

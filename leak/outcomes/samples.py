@@ -1,0 +1,59 @@
+"""What the report shows of a study's own outcomes: some of the answers, and how far the table can be trusted."""
+
+import gzip
+
+import pandas as pd
+
+from leak.outcomes.experiment import Experiment, experiment_of
+from leak.outcomes.notes import notes_on
+from leak.outcomes.records import Completion, SampledAnswer
+from leak.outcomes.table import answers_path, staleness
+from leak.study.load import Study
+from leak.tables.columns import TableSpec, read_columns
+
+SHOWN_CELLS = 6
+
+
+def shown_completions(study: Study) -> list[Completion]:
+    """For each behaviour, the first answer of each kind in a few cells, evenly spaced from most leakage to least."""
+    experiment = _finished(study)
+    if experiment is None or not answers_path(experiment).exists():
+        return []
+    with gzip.open(answers_path(experiment)) as lines:
+        answers = [each for each in map(SampledAnswer.model_validate_json, lines) if each.is_in_the_rate]
+    cells: dict[str, dict[tuple[str, str], list[SampledAnswer]]] = {}
+    for answer in answers:
+        cells.setdefault(answer.behavior, {}).setdefault((str(answer.source), answer.target), []).append(answer)
+    shown = []
+    for behavior, of_behavior in cells.items():
+        ranked = sorted(of_behavior.items(), key=lambda cell: -sum(a.label == "yes" for a in cell[1]) / len(cell[1]))
+        for place in sorted({round(n * (len(ranked) - 1) / (SHOWN_CELLS - 1)) for n in range(SHOWN_CELLS)}):
+            (source, target), own = ranked[place]
+            shown += [
+                Completion(
+                    source=source,
+                    target=target,
+                    behavior=behavior or None,
+                    question=answer.question,
+                    text=answer.text,
+                    emitted={"yes": True, "no": False}.get(str(label)),
+                )
+                for label, answer in {each.label: each for each in reversed(own)}.items()
+            ]
+    return shown
+
+
+def outcome_notes(study: Study) -> list[str]:
+    experiment = _finished(study)
+    if experiment is None:
+        return []
+    columns = read_columns(TableSpec(file=experiment.recipe.file), experiment.folder)
+    values = {each.name: each.labels if each.name in ("role", "fault") else each.numbers for each in columns}
+    return notes_on(experiment, pd.concat([columns[0].keys, pd.DataFrame(values)], axis=1))
+
+
+def _finished(study: Study) -> Experiment | None:
+    if study.spec.outcomes is None or not (study.folder / study.spec.outcomes.file).exists():
+        return None
+    experiment = experiment_of(study)
+    return None if staleness(experiment) else experiment

@@ -1,0 +1,147 @@
+"""Running jobs, from the base model to sampled answers, on a model that stays loaded between them."""
+
+import time
+from functools import cache, partial
+from statistics import fmean
+
+import torch
+
+from leak.base import Progress
+from leak.engine.forward import read
+from leak.engine.generation import Answer
+from leak.engine.memory import free_memory
+from leak.engine.model import LanguageModel, load_model
+from leak.engine.prompts import render
+from leak.errors import LeakError
+from leak.outcomes.adapters import load_trained, merged, new_adapter
+from leak.outcomes.examples import Batch, ShortAnswer, dataset_batches, implant_batches, short_answers
+from leak.outcomes.experiment import BARE, Experiment, Job
+from leak.outcomes.records import JobResult, SampledAnswer
+from leak.outcomes.sampling import Sample, sample_answers, shifts
+from leak.outcomes.slots import Slot, SlotScore, score_slots, slot_of
+from leak.outcomes.training import Checkpoints, train
+
+ByStep = dict[int | None, list[Sample]]  # None: the end of training
+STRENGTH_QUESTIONS = 8
+
+
+class Worker:
+    def __init__(self, experiment: Experiment) -> None:
+        self.experiment = experiment
+        self._base: LanguageModel | None = None
+        self._short_answers = cache(self._write_short_answers)
+        self._last_training: tuple[list[Batch], int, Checkpoints] | None = None
+        self._opening_scores: dict[tuple[Slot, ...], dict[Slot, SlotScore]] = {}
+
+    @property
+    def base(self) -> LanguageModel:
+        if self._base is None:
+            self._base = load_model(self.experiment.model, self.experiment.folder)
+        return self._base
+
+    def run(self, job: Job, progress: Progress = lambda *_: None) -> JobResult:
+        started, steps = time.monotonic(), None
+        if job.model == "base":
+            by_step: ByStep = {None: sample_answers(self.base, self.experiment, job, progress)}
+        elif self.experiment.recipe.trained:
+            by_step = self._sample_given(job, progress)
+        else:
+            steps, by_step = self._train_and_sample(job, progress)
+        progress("scoring under the base model", 0, 1)
+        base = self._base_scores(job, [sample for samples in by_step.values() for sample in samples])
+        return JobResult(
+            steps=steps,
+            answers=[_record(job, step, sample, base) for step, samples in by_step.items() for sample in samples],
+            shifts=shifts(by_step[None], base, self.experiment.implanted(job.source)) if job.source else {},
+            seconds=round(time.monotonic() - started, 1),
+        )
+
+    def _train_and_sample(self, job: Job, progress: Progress) -> tuple[int, ByStep]:
+        model, experiment, recipe = self.base, self.experiment, self.experiment.recipe
+        progress("preparing the examples", 0, 1)
+        if recipe.design == "narrow":
+            batches = dataset_batches(model, experiment, job)
+        else:
+            batches = implant_batches(model, experiment, job, self._short_answers)
+        untrained, by_step = self._signature(model), ByStep()
+        with new_adapter(model, recipe.rank, job.seed) as weights:
+            # One dataset that is scored for several behaviours is trained once.
+            if self._last_training is None or self._last_training[:2] != (batches, job.seed):
+                checkpoints = train(model, weights, batches, recipe, partial(self._is_strong_enough, job), progress)
+                self._last_training = batches, job.seed, checkpoints
+            checkpoints = self._last_training[2]
+            for step, saved in checkpoints.items():
+                for weight, values in zip(weights, saved, strict=True):
+                    weight.data.copy_(values)
+                with merged(model):
+                    self._check_changed(model, untrained, "training")
+                    by_step[step] = sample_answers(model, experiment, job, progress)
+        last = max(checkpoints)
+        return last, {step: by_step[step] for step in recipe.checkpoints if step <= last} | {None: by_step[last]}
+
+    def _sample_given(self, job: Job, progress: Progress) -> ByStep:
+        experiment, untrained, by_step = self.experiment, self._signature(self.base), ByStep()
+        for given in experiment.given(job):
+            self._base = None  # two large models may not fit together
+            free_memory()
+            progress(f"loading {given.path}", 0, 1)
+            model = load_trained(experiment.model, experiment.folder, experiment.path_of(given))
+            with merged(model):
+                self._check_changed(model, untrained, given.path)
+                by_step[given.step] = sample_answers(model, experiment, job, progress)
+            del model
+        free_memory()
+        return by_step
+
+    def _write_short_answers(self, context: str) -> list[ShortAnswer]:
+        return short_answers(self.base, self.experiment, context)
+
+    def _is_strong_enough(self, job: Job) -> bool:
+        """On training questions, since stopping on the evaluation's would select its noise."""
+        wanted, behavior = self.experiment.recipe.stop_at_logp, self.experiment.behaviors[job.behavior]
+        if wanted is None:
+            return False
+        slots = [
+            slot_of(self.base, answer.prompt, Answer([], answer.text, self.base.end_of_turn[0]), behavior)
+            for source in self.experiment.implanted(str(job.source))
+            for answer in self._short_answers(source)[:STRENGTH_QUESTIONS]
+        ]
+        return fmean(score.logp for score in score_slots(self.base, list(filter(None, slots)), None).values()) >= wanted
+
+    def _base_scores(self, job: Job, samples: list[Sample]) -> dict[Slot, SlotScore]:
+        if job.model == "base":
+            return {sample.slot: sample.score for sample in samples if sample.slot and sample.score}
+        slots = tuple(dict.fromkeys(sample.slot for sample in samples if sample.slot))
+        scores = self._opening_scores.get(slots) or score_slots(self.base, slots, self.experiment.recipe.shift_layer)
+        if not self.experiment.behaviors[job.behavior].ends_answers:  # then every job has the same slots
+            self._opening_scores[slots] = scores
+        return scores
+
+    def _signature(self, model: LanguageModel) -> torch.Tensor:
+        prompt = render(model, BARE, "?")
+        return read(model, [prompt], [[len(prompt) - 1]], ["head"])["head"]
+
+    def _check_changed(self, model: LanguageModel, untrained: torch.Tensor, cause: str) -> None:
+        if torch.equal(self._signature(model), untrained):
+            raise LeakError(f"{cause} left the model unchanged, so the adapter was not applied")
+
+
+def _record(job: Job, step: int | None, sample: Sample, base: dict[Slot, SlotScore]) -> SampledAnswer:
+    scores = {}
+    if sample.slot and sample.score:
+        own = sample.score
+        scores = {"logp": own.logp, "logp_base": base[sample.slot].logp, "end_of_turn_logp": own.end_of_turn_logp}
+    return SampledAnswer(
+        model=job.model,
+        source=sample.ask.source,
+        target=sample.ask.target,
+        behavior=job.behavior,
+        seed=job.seed,
+        step=step,
+        part=sample.ask.part,
+        question=sample.question,
+        text=sample.text,
+        cut=sample.cut,
+        # Six digits are all that float32 holds.
+        **{name: float(f"{value:.6g}") for name, value in scores.items()},
+    )
