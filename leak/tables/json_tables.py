@@ -31,6 +31,7 @@ def json_lines_table(path: Path, text: str) -> pd.DataFrame:
 def json_table(path: Path, text: str, key: str | None) -> pd.DataFrame:
     if not text.strip():
         raise LeakError(f"{path}: the file is empty")
+    check_cells(path, text.count("{"))
     node = _parsed(path, text)
     if key is not None:
         if not isinstance(node, dict) or key not in node:

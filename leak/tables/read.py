@@ -25,7 +25,7 @@ def read_text(path: Path) -> str:
             chardet.detect(data, max_bytes=MAX_BYTES, include_encodings=ENCODINGS)["encoding"] or "utf-8"
         )
     except UnicodeDecodeError as error:
-        raise LeakError(f"{path}: expected text in UTF-8, UTF-16 or Windows-1252") from error
+        raise LeakError(f"{path}: expected text in UTF-8, UTF-16 or Windows-1252; check its extension") from error
 
 
 def read_table(path: Path) -> pd.DataFrame:

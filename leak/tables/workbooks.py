@@ -24,12 +24,12 @@ def sheet_table(path: Path, name: str | None) -> pd.DataFrame:
             merged = [] if _is_open_document(path) else sheet.merged_cell_ranges
     except (CalamineError, zipfile.BadZipFile) as error:
         raise LeakError(f"{path}: cannot be read as a workbook ({error})") from error
+    shown = [[cell.value if isinstance(cell, CellError) else cell for cell in row] for row in cells]
     # A label merged down a column stands for each of its rows.
     for (top, left), (bottom, right) in merged:
-        if left == right and left < len(cells[0]):
-            for row in cells[top + 1 : bottom + 1]:
-                row[left] = cells[top][left]
-    shown = ([cell.value if isinstance(cell, CellError) else cell for cell in row] for row in cells)
+        if left == right and left < len(shown[0]):
+            for row in shown[top + 1 : bottom + 1]:
+                row[left] = shown[top][left]
     return table_under_title(path, text_rows(shown), f"sheet {sheet.name!r}, row")
 
 
