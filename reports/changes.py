@@ -24,13 +24,18 @@ class MissingGroup(NamedTuple):
 def headline(since: Comparison) -> str:
     if since.unreadable:
         return f"This run was not compared with the last one, as its {since.unreadable}."
-    if not since.changes:
-        cases = wording.counted(since.unchanged, "case")
-        return f"Nothing changed in {cases} since the run of {since.date}." if since.unchanged else ""
+    added = sum(change.before is None for change in since.changes)
+    removed = sum(change.after is None for change in since.changes)
+    counts = {
+        "changed": len(since.changes) - added - removed,
+        "unchanged": since.unchanged,
+        "new": added,
+        "removed": removed,
+    }
+    cases = ", ".join(f"{wording.counted(count, 'case')} {what}" for what, count in counts.items() if count)
     verdicts = sum(row.is_new_verdict for row in rows(since))
-    cases = f"{len(since.changes)} of {wording.counted(len(since.changes) + since.unchanged, 'case')}"
-    news = wording.counted(verdicts, "new verdict") if verdicts else "no new verdict"
-    return f"Since the run of {since.date}, {cases} changed, with {news}."
+    turned = wording.counted(verdicts, "verdict") if verdicts else "No verdict"
+    return f"Since the run of {since.date}: {cases}. {turned} changed." if cases else ""
 
 
 def rows(since: Comparison) -> list[ChangeRow]:

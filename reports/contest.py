@@ -44,7 +44,7 @@ def score_tables(contest: Contest) -> list[ScoreTable]:
 
 def forecast_plots(contest: Contest) -> list[ForecastPlot]:
     """The champion beside the baseline, within each behaviour."""
-    names = {entrant.role: entrant.name for entrant in contest.leaderboard}
+    names: dict[str, str] = {entrant.role: entrant.name for entrant in contest.leaderboard}
     return [
         ForecastPlot(
             names.get(role, role),

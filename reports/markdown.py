@@ -35,12 +35,15 @@ def _blocks(results: Results) -> Iterator[str]:
             yield _table(["Case", "Verdict", "Estimate", "What moved"], cells)
     for statement, cases in outline.by_claim(results):
         yield f"### {_text(statement)}"
-        yield _table(["Verdict", "Case", "ρ and 95% interval", "n", "p", "Power", "Standing"], map(_case_cells, cases))
+        yield _table(
+            ["Verdict", "Case", "Estimate and 95% interval", "n", "p", "Power", "Standing"], map(_case_cells, cases)
+        )
 
 
 def _case_cells(case: CaseResult) -> list[str]:
     verdict, news = wording.VERDICTS[case.verdict], wording.news(case)
-    effects = [f"{wording.signed(part.estimate)} {wording.bounds(part.interval)}" for part in case.parts]
+    symbol = wording.symbol(case)
+    effects = [f"{symbol} {wording.signed(part.estimate)} {wording.bounds(part.interval)}" for part in case.parts]
     if len(effects) > 1:
         effects = [f"{wording.part_name(part)}: {effect}" for part, effect in zip(case.parts, effects, strict=True)]
     return [

@@ -64,7 +64,7 @@ def _details(case: CaseResult, width: int) -> list[str]:
     if len(case.parts) < 2:
         control = case.positive_control
         beside = [_phrases(_effect(control), f"positive control: {control.verdict}")] if control else []
-        return [_phrases(_effect(case), *facts), *beside]
+        return [_phrases(_effect(case, wording.symbol(case)), *facts), *beside]
     parts = [_phrases(_effect(part), f"{wording.part_name(part)}: {part.verdict}") for part in case.parts]
     return [*parts, _phrases(*facts)]
 
@@ -73,8 +73,8 @@ def _brief(text: str) -> str:
     return textwrap.shorten(text, LONGEST_REASON, placeholder=" …")
 
 
-def _effect(evidence: Decision | Part) -> str:
-    return f"ρ {wording.signed(evidence.estimate)} {wording.bounds(evidence.interval)}".strip()
+def _effect(evidence: Decision | Part, symbol: str = "ρ") -> str:
+    return f"{symbol} {wording.signed(evidence.estimate)} {wording.bounds(evidence.interval)}".strip()
 
 
 def _phrases(*phrases: str) -> str:

@@ -109,6 +109,11 @@ def power_shortfall(decision: Decision) -> str:
     return f"{needed:,} {decision.design.unit} for 80%"
 
 
+def symbol(case: CaseResult) -> str:
+    """What the case's estimate is."""
+    return "gain in ρ" if case.contest else "ρ"
+
+
 def part_name(part: Part) -> str:
     return f"{part.predictor} given {', '.join(part.given)}" if part.given else part.predictor
 

@@ -12,10 +12,13 @@ from leak.tables.join import one_spelling
 FEWEST_CONTEXTS = 3
 MOST_CONTEXTS = 300
 LEAST_FILLED = 0.25
+MOST_OF_A_CONTEST = 4  # its features can run to dozens
 
 
 def tested_predictors(result: CaseResult) -> list[ColumnOrigin]:
     """The verdict rests on these, so their values are at hand and nothing need be measured."""
+    if result.contest:
+        return [column for column in result.columns if column.kind][:MOST_OF_A_CONTEST]
     names = {part.predictor for part in result.parts}
     return [column for column in result.columns if column.name in names]
 

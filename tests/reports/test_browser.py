@@ -90,7 +90,7 @@ def test_a_dark_phone_needs_no_sideways_scrolling_and_print_is_light_and_unfolde
     assert page.evaluate("document.querySelector('[data-name=power]').checkVisibility()")
     page.emulate_media(media="screen")
     page.evaluate(UNFOLD)
-    page.add_style_tag(content=".case { content-visibility: visible }")
+    page.add_style_tag(content=".case, .similarities { content-visibility: visible }")
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 

@@ -18,7 +18,7 @@ def test_the_summary_gives_the_verdicts_the_changes_and_the_missing_cases():
         "mine[panel/lost]",
         "supported → inconclusive",
         "news: was refuted",
-        "+0.47 [+0.11, +0.72]",
+        "gain in ρ +0.47 [+0.11, +0.72]",
         "adj. p = 0.014",
         "It needs a GPU.",
     }

@@ -91,11 +91,12 @@ def test_a_case_shows_all_that_its_record_holds(html_of):
 def test_the_page_shows_changes_missing_cases_answers_and_a_contest(html_of):
     text = text_of(html_of(records.with_everything()))
     for expected in [
-        "Since the run of 2026-01-01, 1 of 2 cases changed, with 1 new verdict.",
+        "Since the run of 2026-01-01: 1 case changed, 1 case unchanged. 1 verdict changed.",
         "supported → inconclusive −0.700, +0.050 → −0.610, +0.180",
         "the values of js changed (its last result was on 2025-12-30)",
         "Its worker died. mine[panel/lost]",
         "Half were cut.",
+        "claim: gain in ρ > 0",
         "poet → chef, marker shows the behaviour Why? So. §",
         "a + b cos(s, t) ρ +0.52 R² 0.270 −0.08 [−0.15, −0.03]",
         "Emission rate, french: ρ",
