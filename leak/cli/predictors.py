@@ -2,12 +2,10 @@
 
 from pathlib import Path
 
-import pandas as pd
-
 from leak.cli.progress import progress_bars
 from leak.errors import LeakError
 from leak.files import write_atomically
-from leak.predictors.measure import Measurer
+from leak.predictors.measure import Measurer, side_by_side
 from leak.study.load import Study, load_study
 from leak.tables.write import csv_text
 
@@ -21,13 +19,10 @@ def export_predictors(name: str, out: Path) -> None:
     if out.resolve() in _inputs(study):
         raise LeakError(f"--out {out}: the study reads that file; expected another name")
     with progress_bars() as progress:
-        columns = Measurer(progress=progress).columns(
-            study.spec.model, study.panel, study.spec.predictors, folder=study.folder
-        )
-    values = {name: columns[name].frame.set_index(["source", "target"])["value"] for name in study.spec.predictors}
-    table = pd.concat(values, axis="columns").reset_index()
+        columns = Measurer(progress=progress).of_study(study, study.spec.predictors)
+    table = side_by_side(columns)
     write_atomically(out, csv_text(table))
-    print(f"Wrote {out}: {len(table)} rows of {', '.join(values)}.")
+    print(f"Wrote {out}: {len(table)} rows of {', '.join(columns)}.")
 
 
 def _inputs(study: Study) -> set[Path]:

@@ -18,6 +18,18 @@ def activation_needs(recipe: ActivationRecipe, panel: Panel) -> list[Need]:
     return [Need(context, questions, recipe.layer, recipe.position) for context in panel.contexts]
 
 
+def centroid_needs(recipe: CentroidRecipe, panel: Panel) -> list[Need]:
+    needs = activation_needs(recipe, panel)
+    if recipe.center == "panel" and len({prompt_key(context) for context in panel.contexts}) < 2:
+        raise LeakError('centring leaves nothing of a single prompt; add contexts, or set center = "none"')
+    return needs
+
+
+def centroid_in_words(recipe: CentroidRecipe, needs: Sequence[Need]) -> str:
+    centring = f"less the mean centroid of the {len(needs)} contexts" if recipe.center == "panel" else "not centred"
+    return f"A centroid is the {where_read(recipe)}, averaged over {len(needs[0].questions)} probes, {centring}"
+
+
 def centroids(recipe: CentroidRecipe, needs: Sequence[Need], readings: Readings) -> NDArray[np.float64]:
     """(contexts, width)"""
     means = np.stack([readings.states(need).mean(axis=0, dtype=np.float64) for need in needs])
@@ -25,14 +37,11 @@ def centroids(recipe: CentroidRecipe, needs: Sequence[Need], readings: Readings)
 
 
 def plan_centroid_cosine(recipe: CentroidRecipe, panel: Panel) -> Plan:
-    needs = activation_needs(recipe, panel)
+    needs = centroid_needs(recipe, panel)
     if not isinstance(recipe, Cosine) and not panel.trained:
         raise LeakError("it needs panel.trained, the contexts that were trained on")
-    if recipe.center == "panel":
-        if len({prompt_key(context) for context in panel.contexts}) < 2:
-            raise LeakError('centring leaves nothing of a single prompt; add contexts, or set center = "none"')
-        if isinstance(recipe, MidpointCosine) and set(panel.trained) == set(panel.names):
-            raise LeakError("every context is in panel.trained, so their centred midpoint is zero")
+    if recipe.center == "panel" and isinstance(recipe, MidpointCosine) and set(panel.trained) == set(panel.names):
+        raise LeakError("every context is in panel.trained, so their centred midpoint is zero")
     sources, trained = places(panel, panel.source_names), places(panel, panel.trained)
 
     def compute(readings: Readings) -> Column:
@@ -46,8 +55,7 @@ def plan_centroid_cosine(recipe: CentroidRecipe, panel: Panel) -> Plan:
         else:
             values = cosines(points[trained], points).mean(axis=0)
             what = f"Mean cosine between the target's centroid and those of the trained contexts ({names})"
-        centring = f"less the mean centroid of the {len(needs)} contexts" if recipe.center == "panel" else "not centred"
-        how = f"A centroid is the {where_read(recipe)}, averaged over {len(needs[0].questions)} probes, {centring}"
+        how = centroid_in_words(recipe, needs)
         return Column(pairs(panel, values), f"{what}. {how}.", readings.prompt(needs[sources[0]]))
 
     return Plan(needs, compute)

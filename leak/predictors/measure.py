@@ -2,27 +2,32 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from leak.base import Progress
+from leak.base import KEYS, Progress
 from leak.errors import LeakError, Unavailable
 from leak.predictors import recipes as kinds
+from leak.predictors.behavioral import plan_behavior_prior, plan_gradient_kernel
 from leak.predictors.cache import Cache, Entry, digest, pack, unpack
 from leak.predictors.centroids import activation_needs, centroids, plan_centroid_cosine
 from leak.predictors.gaussian import plan_gaussian_kl
 from leak.predictors.holder import ModelHolder
 from leak.predictors.in_context import plan_embedding_cosine, plan_in_context_cosine
+from leak.predictors.one_sided import plan_centroid_norm, plan_from_context
 from leak.predictors.outputs import plan_base_logp, plan_divergence
 from leak.predictors.plan import Plan
+from leak.predictors.rank_one import plan_rank_one
 from leak.predictors.readings import Readings
 from leak.predictors.recipes import ModelSpec, Recipe
 from leak.predictors.records import Provenance
 from leak.predictors.text_controls import text_control
+from leak.predictors.training import Training, required, training_of
+from leak.study.load import Study
 from leak.study.stimuli import Panel
 
 if TYPE_CHECKING:
@@ -32,7 +37,9 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Measured:
-    frame: pd.DataFrame  # source, target, value; self pairs included, and NaN where the value does not exist
+    frame: (
+        pd.DataFrame
+    )  # source, target, perhaps behavior, value; self pairs included, and NaN where the value does not exist
     provenance: Provenance | None  # None where no model was needed
 
 
@@ -44,7 +51,13 @@ class Measurer:
         self._holder = ModelHolder(self._progress, require_gpu)
 
     def columns(
-        self, model: ModelSpec | None, panel: Panel, recipes: Mapping[str, Recipe], *, folder: Path
+        self,
+        model: ModelSpec | None,
+        panel: Panel,
+        recipes: Mapping[str, Recipe],
+        *,
+        folder: Path,
+        training: Training | None = None,
     ) -> dict[str, Measured]:
         measured, plans = {}, {}
         for name, recipe in recipes.items():
@@ -56,10 +69,14 @@ class Measurer:
                 elif model is None:
                     raise LeakError("it needs a [model] section")
                 else:
-                    plans[name] = plan_for(recipe, panel)
+                    plans[name] = plan_for(recipe, panel, training)
         if model is not None and plans:
-            measured |= self._measure(model, panel, recipes, plans, folder)
+            measured |= self._measure(model, panel, recipes, plans, folder, training)
         return {name: measured[name] for name in recipes}
+
+    def of_study(self, study: Study, recipes: Mapping[str, Recipe]) -> dict[str, Measured]:
+        training = training_of(study) if any(recipe.knows_behavior for recipe in recipes.values()) else None
+        return self.columns(study.spec.model, study.panel, recipes, folder=study.folder, training=training)
 
     def centroids(self, model: ModelSpec, panel: Panel, recipe: kinds.Cosine, *, folder: Path) -> pd.DataFrame:
         """The vectors that this cosine compares, a row per context."""
@@ -90,11 +107,17 @@ class Measurer:
         self._holder.end_turn()
 
     def _measure(
-        self, model: ModelSpec, panel: Panel, recipes: Mapping[str, Recipe], plans: dict[str, Plan], folder: Path
+        self,
+        model: ModelSpec,
+        panel: Panel,
+        recipes: Mapping[str, Recipe],
+        plans: dict[str, Plan],
+        folder: Path,
+        training: Training | None,
     ) -> dict[str, Measured]:
         revision = self._holder.revision(model, folder)
         identity, content, cache = _identity(model, revision), digest(panel.model_dump(mode="json")), Cache()
-        keys = {name: digest(identity, "column", content, recipes[name].model_dump(mode="json")) for name in plans}
+        keys = {name: digest(identity, "column", content, *_inputs(recipes[name], training)) for name in plans}
         entries = {name: cache.load(key) for name, key in keys.items()}
         if not all(entries.values()):
             with self._working(model, panel, identity):
@@ -127,8 +150,26 @@ class Measurer:
         return Readings(identity, load, Cache(), self._progress)
 
 
-def plan_for(recipe: Recipe, panel: Panel) -> Plan:
+def side_by_side(columns: Mapping[str, Measured]) -> pd.DataFrame:
+    """One table. A column that does not know the behaviour is repeated for each."""
+    table = pd.concat([each.frame[["source", "target"]] for each in columns.values()]).drop_duplicates()
+    for name, each in columns.items():
+        table = table.merge(each.frame.rename(columns={"value": name}), how="left")
+    return table[[*(key for key in KEYS if key in table), *columns]]
+
+
+def plan_for(recipe: Recipe, panel: Panel, training: Training | None = None) -> Plan:
     match recipe:
+        case kinds.RankOne():
+            return plan_rank_one(recipe, panel, training)
+        case kinds.CentroidNorm():
+            return plan_centroid_norm(recipe, panel)
+        case kinds.FromContext():
+            return plan_from_context(recipe, panel, plan_for)
+        case kinds.BehaviorPrior():
+            return plan_behavior_prior(recipe, panel, required(training))
+        case kinds.GradientKernel():
+            return plan_gradient_kernel(recipe, panel, required(training))
         case kinds.CentroidRecipe():
             return plan_centroid_cosine(recipe, panel)
         case kinds.DivergenceRecipe():
@@ -142,6 +183,10 @@ def plan_for(recipe: Recipe, panel: Panel) -> Plan:
     return plan_embedding_cosine(panel)
 
 
+def _inputs(recipe: Recipe, training: Training | None) -> list[object]:
+    return [recipe.model_dump(mode="json"), *([asdict(required(training))] if recipe.knows_behavior else [])]
+
+
 def _identity(model: ModelSpec, revision: str) -> str:
     """Everything about the model that can change a number. Its name and its device are not part of that."""
     return digest(revision, model.model_dump(exclude={"name", "revision", "device_map"}), version("transformers"))
@@ -151,7 +196,7 @@ def _entry(plan: Plan, readings: Readings) -> Entry:
     column = plan.compute(readings)
     return {
         "value": column.frame["value"].to_numpy(),
-        "pairs": pack(column.frame[["source", "target"]].to_dict("list")),
+        "pairs": pack(column.frame.drop(columns="value").to_dict("list")),
         "provenance": pack({"recipe": column.words, "prompt": column.prompt and column.prompt.model_dump()}),
     }
 

@@ -32,3 +32,12 @@ class Script:
     questions: Questions
     answers: list[list[int]]
     cut: int = 0  # how many stopped at the cap
+
+
+@dataclass(frozen=True)
+class Asked:
+    """Questions in one context, with its own greedy answers where those are needed."""
+
+    context: Context
+    questions: Questions
+    answers: list[list[int]] | None

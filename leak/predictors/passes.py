@@ -16,6 +16,8 @@ from leak.engine.prompts import check_fits, render_all, split_in_context
 from leak.engine.scoring import log_probs, predicting_states
 from leak.predictors.cache import Entry, pack
 from leak.predictors.needs import Need, Questions, Sampling, Script
+from leak.predictors.slot_passes import SlotPasses
+from leak.predictors.training import Behavior
 from leak.study.stimuli import Context
 
 TOKENS_PER_ROW = 16  # about what a probe adds to its context's prefix
@@ -100,6 +102,9 @@ class Passes:
             "log_p": np.array([each.sum() for each in log_probs(self.model, prefixes, endings)]),
             "prompt": self._shown(prefixes[0] + endings[0], len(prefixes[0]) - 1),
         }
+
+    def at_slots(self, behaviors: Sequence[Behavior]) -> SlotPasses:
+        return SlotPasses(self.model, behaviors)
 
     def mean_embedding(self, context: Context) -> Entry:
         """NaN for a context that has no words."""

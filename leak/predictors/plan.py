@@ -13,12 +13,13 @@ from leak.predictors.needs import Need, Questions
 from leak.predictors.readings import Readings
 from leak.predictors.recipes import ActivationRecipe, ProbedRecipe
 from leak.predictors.records import RenderedPrompt
+from leak.predictors.training import Training
 from leak.study.stimuli import Panel
 
 
 @dataclass(frozen=True)
 class Column:
-    frame: pd.DataFrame  # source, target, value
+    frame: pd.DataFrame  # source, target, perhaps behavior, value
     words: str  # how it was measured
     prompt: RenderedPrompt | None = None
 
@@ -31,9 +32,20 @@ class Plan:
 
 def pairs(panel: Panel, values: ArrayLike) -> pd.DataFrame:
     """Rows from a (sources, contexts) matrix, or from one value per context that holds for every source."""
-    sources, targets = panel.source_names, panel.names
-    frame = pd.MultiIndex.from_product([sources, targets], names=["source", "target"]).to_frame(index=False)
-    return frame.assign(value=np.broadcast_to(np.asarray(values, dtype=float), (len(sources), len(targets))).ravel())
+    shape = len(panel.source_names), len(panel.names)
+    frame = every_row(source=panel.source_names, target=panel.names)
+    return frame.assign(value=np.broadcast_to(np.asarray(values, dtype=float), shape).ravel())
+
+
+def triples(panel: Panel, training: Training, values: ArrayLike) -> pd.DataFrame:
+    """The same, with a last axis of behaviours."""
+    shape = len(panel.source_names), len(panel.names), len(training.behaviors)
+    frame = every_row(source=panel.source_names, target=panel.names, **training.keys)
+    return frame.assign(value=np.broadcast_to(np.asarray(values, dtype=float), shape).ravel())
+
+
+def every_row(**keys: Sequence[str]) -> pd.DataFrame:
+    return pd.MultiIndex.from_product(list(keys.values()), names=list(keys)).to_frame(index=False)
 
 
 def places(panel: Panel, names: Sequence[str]) -> list[int]:

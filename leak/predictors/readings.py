@@ -4,6 +4,7 @@ The unit is one context with all its probes. Prompts and whole answers are separ
 tokens, and with it the rounding, does not depend on which of a study's columns were asked for together.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
@@ -15,9 +16,11 @@ from numpy.typing import NDArray
 
 from leak.base import Progress
 from leak.predictors.cache import Cache, Entry, digest, unpack
-from leak.predictors.needs import Need, Questions, Sampling, Script
+from leak.predictors.needs import Asked, Need, Questions, Sampling, Script
 from leak.predictors.records import RenderedPrompt
-from leak.study.stimuli import Context
+from leak.predictors.training import Training
+from leak.predictors.updates import kernel_tables
+from leak.study.stimuli import Context, Panel
 
 if TYPE_CHECKING:
     from leak.predictors.passes import Passes
@@ -92,6 +95,84 @@ class Readings:
             ],
         )
         return [(entry["log_p"], _prompt(each, entry)) for each, entry in zip(contexts, entries, strict=True)]
+
+    def slot_log_probs(self, contexts: Sequence[Context], questions: Questions, training: Training, cap: int) -> Floats:
+        """(contexts, behaviours)"""
+        behaviors = list(training.behaviors.values())
+        entries = self._per_context(
+            "Scoring the behaviours",
+            contexts,
+            [questions, list(map(asdict, behaviors)), cap],
+            len(questions),
+            lambda batch: list(
+                map(self._passes.at_slots(behaviors).log_probs, self._asked(batch, questions, training, cap))
+            ),
+        )
+        return np.stack([entry["log_p"] for entry in entries])
+
+    def slot_shifts(self, contexts: Sequence[Context], questions: Questions, training: Training, cap: int) -> Floats:
+        """(contexts, layers, behaviours, width)"""
+        behaviors = list(training.behaviors.values())
+        entries = self._per_context(
+            "Reading the behaviours",
+            contexts,
+            [questions, list(map(asdict, behaviors)), cap],
+            len(questions),
+            lambda batch: [
+                self._passes.at_slots(behaviors).shifts(asked)
+                for asked in self._asked(batch, questions, training, cap, of_both=True)
+            ],
+        )
+        return np.stack([entry["shifts"] for entry in entries])
+
+    def kernels(
+        self, panel: Panel, probes: Questions, questions: Questions, training: Training, cap: int, rank: int
+    ) -> Entry:
+        """What `kernel_tables` gives. The gradients, at megabytes each, are not cached."""
+        behaviors = list(training.behaviors.values())
+        groups = [panel.names, panel.source_names, training.co_sources, training.negatives]
+        prompts = [[(name, prompt_key(panel.context(name))) for name in names] for names in groups]
+        inputs = [prompts, probes, questions, list(map(asdict, behaviors)), cap, rank, training.seed]
+        if entry := self._entry(key := digest(self._identity, "kernels", inputs)):
+            return entry
+
+        def ask(names: Sequence[str], *, of_both: bool = False) -> dict[str, Asked]:
+            asked = self._asked(list(map(panel.context, names)), questions, training, cap, of_both=of_both)
+            return dict(zip(names, asked, strict=True))
+
+        targets = self._asked(panel.contexts, probes, training, cap)
+        trained = ask([*panel.source_names, *training.co_sources]) | ask(training.negatives, of_both=True)
+        passes, done = self._passes.at_slots(behaviors), itertools.count(1)
+        with passes.first_weights(rank, training.seed) as weights:
+
+            def gradients(asked: Asked, *, of_both: bool = False) -> Floats:
+                values = passes.gradients(weights, asked, of_both=of_both)
+                self.progress("Taking gradients", next(done), len(targets) + len(trained))
+                return values
+
+            of_targets = np.empty((len(behaviors), len(targets), sum(each.numel() for each in weights)), np.float32)
+            for place, asked in enumerate(targets):
+                of_targets[:, place] = gradients(asked)[0]
+            negatives = {name: trained[name] for name in training.negatives if name not in training.co_sources}
+            entry = kernel_tables(
+                of_targets,
+                panel.source_names,
+                lambda name: gradients(trained[name]),
+                {name: gradients(trained[name]) for name in training.co_sources},
+                {name: gradients(asked, of_both=True) for name, asked in negatives.items()},
+            )
+        self._keep(key, entry)
+        return entry
+
+    def _asked(
+        self, contexts: Sequence[Context], questions: Questions, training: Training, cap: int, *, of_both: bool = False
+    ) -> list[Asked]:
+        """A marker that opens an answer needs none of it, and its alternative only the first token."""
+        ends = any(behavior.ends_answers for behavior in training.behaviors.values())
+        if not (ends or of_both):
+            return [Asked(context, questions, None) for context in contexts]
+        scripts = self.answers(contexts, questions, Sampling(cap if ends else 1))
+        return [Asked(context, questions, script.answers) for context, script in zip(contexts, scripts, strict=True)]
 
     def mean_embeddings(self, contexts: Sequence[Context]) -> Floats:
         entries = self._per_context(

@@ -1,8 +1,8 @@
 """What a study file can ask to be measured. Each `[predictors.NAME]` section is one recipe."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, SerializationInfo, field_serializer, model_validator
 
 from leak.base import Spec
 from leak.engine.spec import ModelSpec
@@ -10,6 +10,9 @@ from leak.engine.spec import ModelSpec
 __all__ = ["ModelSpec", "Recipe"]
 
 Kind = Literal["similarity", "distance"] | None
+Side = Literal["source", "target"]
+Step = Literal["plain", "sign"]
+Negatives = Literal["ignored", "trained", "held"]
 Count = Annotated[int, Field(ge=1, strict=True)]
 LayerNumber = Annotated[int, Field(ge=0, strict=True)]
 
@@ -31,6 +34,11 @@ class BaseRecipe(Spec):
     @property
     def label(self) -> str:
         return self.title
+
+    @property
+    def knows_behavior(self) -> bool:
+        """Whether its column has a value for each of the behaviours of [outcomes]."""
+        return False
 
 
 class ProbedRecipe(BaseRecipe):
@@ -155,6 +163,90 @@ class BaseLogP(ProbedRecipe):
         return f"Base log p of {self.text!r} at the {self.slot.replace('_', ' ')}"
 
 
+class SlotRecipe(ProbedRecipe):
+    max_new_tokens: Count = 8  # of the answer before a marker that ends it
+
+    @property
+    def knows_behavior(self) -> bool:
+        return True
+
+
+class BehaviorPrior(SlotRecipe):
+    kind = None
+    title = "Base log p of the behaviour"
+    measure: Literal["behavior_prior"] = "behavior_prior"
+
+
+class BehaviorRecipe(SlotRecipe):
+    questions: Count | None = None  # only the first so many training questions
+
+
+class GradientKernel(BehaviorRecipe):
+    measure: Literal["gradient_kernel"] = "gradient_kernel"
+    step: Step = "sign"
+    negatives: Negatives = "ignored"
+    scale: Literal["none", "source", "cosine"] = "none"
+    rank: Count | None = None  # None: that of the training
+
+    @property
+    def label(self) -> str:
+        negatives = "" if self.negatives == "ignored" else f", negatives {self.negatives}"
+        scale = {"none": "", "source": ", as a share of the source's", "cosine": ", as a cosine"}[self.scale]
+        return f"Gradient kernel, {self.step} step{negatives}{scale}"
+
+
+class RankOne(CentroidRecipe, BehaviorRecipe):
+    title = "Rank-one gain"
+    measure: Literal["rank_one"] = "rank_one"
+    whiten: bool = False
+    behavior: bool = False
+
+    @model_validator(mode="after")
+    def _has_no_idle_keys(self) -> Self:
+        idle = self.model_dump(exclude_defaults=True, include={"questions", "max_new_tokens"})
+        if idle and not self.behavior:
+            raise ValueError(f"{min(idle)} applies only with behavior = true")
+        return self
+
+    @property
+    def knows_behavior(self) -> bool:
+        return self.behavior
+
+    @property
+    def label(self) -> str:
+        return super().label + ", whitened" * self.whiten + ", times the behaviour factor" * self.behavior
+
+
+class CentroidNorm(CentroidRecipe):
+    kind = None
+    title = "Length of the centroid"
+    measure: Literal["centroid_norm"] = "centroid_norm"
+    side: Side
+
+    @property
+    def label(self) -> str:
+        return f"{super().label}, of the {self.side}"
+
+
+class FromContext(BaseRecipe):
+    """A measure of a pair, taken between one fixed context and one side."""
+
+    kind = None
+    measure: Literal["from_context"] = "from_context"
+    context: str
+    side: Side
+    of: Annotated[Cosine | GaussianKL | JS | KL | EmbeddingCosine, Field(discriminator="measure")]
+
+    @field_serializer("of")
+    def _with_its_measure(self, of: BaseRecipe, info: SerializationInfo) -> dict[str, Any]:
+        """A registration leaves out defaults, and a recipe's `measure` is one."""
+        return of.model_dump(exclude_defaults=info.exclude_defaults) | {"measure": self.of.measure}
+
+    @property
+    def label(self) -> str:
+        return f"Between {self.context} and the {self.side}: {self.of.label.replace(' to the source', '')}"
+
+
 class TextRecipe(BaseRecipe):
     needs_model = False
 
@@ -184,6 +276,11 @@ Recipe = Annotated[
     | JS
     | KL
     | BaseLogP
+    | BehaviorPrior
+    | GradientKernel
+    | RankOne
+    | CentroidNorm
+    | FromContext
     | Lexical
     | Structural
     | TaskMatch,

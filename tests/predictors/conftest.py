@@ -34,14 +34,14 @@ def shared_measurer():
 def column(tiny, shared_measurer):
     """Measure one recipe, given as its keys in a study file."""
 
-    def measure(panel, measure, *, model=tiny, **keys):
+    def measure(panel, measure, *, model=tiny, training=None, **keys):
         recipe = TypeAdapter(Recipe).validate_python({"measure": measure, **keys})
-        return shared_measurer.columns(model, panel, {"x": recipe}, folder=Path())["x"]
+        return shared_measurer.columns(model, panel, {"x": recipe}, folder=Path(), training=training)["x"]
 
     return measure
 
 
 @pytest.fixture
 def values(column):
-    """A column as {(source, target): value}."""
-    return lambda *arguments, **keys: {(s, t): v for s, t, v in column(*arguments, **keys).frame.to_numpy()}
+    """A column as {(source, target): value}, or with a behaviour as the third key."""
+    return lambda *arguments, **keys: {tuple(row[:-1]): row[-1] for row in column(*arguments, **keys).frame.to_numpy()}
