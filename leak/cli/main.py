@@ -60,12 +60,15 @@ def predictors(study: StudyName, out: Annotated[Path, typer.Option(help="The CSV
 def outcomes(
     study: StudyName,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a table that other settings made.")] = False,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run the jobs on Ray: local, auto or a cluster's address.")
+    ] = None,
 ) -> None:
-    """Train the study's marker with LoRA, sample the answers, and write the outcome table."""
+    """Fine-tune with LoRA, sample and score the answers, and write the outcome table. A stopped run resumes."""
     from leak.cli.outcomes import write_outcomes
 
     with _one_line_errors():
-        write_outcomes(study, overwrite=overwrite)
+        write_outcomes(study, overwrite=overwrite, ray=ray)
 
 
 @app.command()

@@ -18,9 +18,9 @@ def progress_bars() -> Iterator[base.Progress]:
 
         def show(what: str, done: int, total: int) -> None:
             if what not in tasks:
-                console.print(what, markup=False, highlight=False)
-                for finished in tasks.values():
-                    bars.update(finished, visible=False)
+                console.print(what, markup=False, highlight=False, soft_wrap=True)
+                while tasks:
+                    bars.remove_task(tasks.popitem()[1])
                 tasks[what] = bars.add_task(escape(what))
             bars.update(tasks[what], completed=done, total=total)
 
