@@ -32,29 +32,40 @@ def centroid_in_words(recipe: CentroidRecipe, needs: Sequence[Need]) -> str:
 
 def centroids(recipe: CentroidRecipe, needs: Sequence[Need], readings: Readings) -> NDArray[np.float64]:
     """(contexts, width)"""
-    means = np.stack([readings.states(need).mean(axis=0, dtype=np.float64) for need in needs])
+    return centred(recipe, np.stack([readings.states(need).mean(axis=0, dtype=np.float64) for need in needs]))
+
+
+def centred(recipe: CentroidRecipe, means: NDArray[np.float64]) -> NDArray[np.float64]:
     return means - means.mean(axis=0) if recipe.center == "panel" else means
 
 
-def plan_centroid_cosine(recipe: CentroidRecipe, panel: Panel) -> Plan:
-    needs = centroid_needs(recipe, panel)
+def check_trained(recipe: CentroidRecipe, panel: Panel) -> None:
     if not isinstance(recipe, Cosine) and not panel.trained:
         raise LeakError("it needs panel.trained, the contexts that were trained on")
     if recipe.center == "panel" and isinstance(recipe, MidpointCosine) and set(panel.trained) == set(panel.names):
         raise LeakError("every context is in panel.trained, so their centred midpoint is zero")
-    sources, trained = places(panel, panel.source_names), places(panel, panel.trained)
+
+
+def centroid_cosines(
+    recipe: CentroidRecipe, points: NDArray[np.float64], panel: Panel
+) -> tuple[NDArray[np.float64], str]:
+    """The values, and what they are."""
+    if isinstance(recipe, Cosine):
+        sources = points[places(panel, panel.source_names)]
+        return cosines(sources, points), "Cosine between the source's centroid and the target's"
+    trained, whose = points[places(panel, panel.trained)], f"the trained contexts ({', '.join(panel.trained)})"
+    if isinstance(recipe, MidpointCosine):
+        values = cosines(trained.mean(axis=0, keepdims=True), points)
+        return values, f"Cosine between the target's centroid and the mean centroid of {whose}"
+    return cosines(trained, points).mean(axis=0), f"Mean cosine between the target's centroid and those of {whose}"
+
+
+def plan_centroid_cosine(recipe: CentroidRecipe, panel: Panel) -> Plan:
+    needs, sources = centroid_needs(recipe, panel), places(panel, panel.source_names)
+    check_trained(recipe, panel)
 
     def compute(readings: Readings) -> Column:
-        points = centroids(recipe, needs, readings)
-        names = ", ".join(panel.trained)
-        if isinstance(recipe, Cosine):
-            values, what = cosines(points[sources], points), "Cosine between the source's centroid and the target's"
-        elif isinstance(recipe, MidpointCosine):
-            values = cosines(points[trained].mean(axis=0, keepdims=True), points)
-            what = f"Cosine between the target's centroid and the mean centroid of the trained contexts ({names})"
-        else:
-            values = cosines(points[trained], points).mean(axis=0)
-            what = f"Mean cosine between the target's centroid and those of the trained contexts ({names})"
+        values, what = centroid_cosines(recipe, centroids(recipe, needs, readings), panel)
         how = centroid_in_words(recipe, needs)
         return Column(pairs(panel, values), f"{what}. {how}.", readings.prompt(needs[sources[0]]))
 

@@ -12,7 +12,7 @@ from leak.engine.forward import read
 from leak.engine.generation import Answer
 from leak.engine.gradients import Continuation, mean_log_p_gradients
 from leak.engine.model import LanguageModel
-from leak.engine.prompts import render_all, split_in_context
+from leak.engine.prompts import check_fits, render_all, split_in_context
 from leak.engine.scoring import log_probs
 from leak.outcomes.examples import MARKER_ROOM, first_sentence
 from leak.predictors.cache import Entry
@@ -70,12 +70,19 @@ class SlotPasses:
         answers = asked.answers or [[] for _ in asked.questions]
         prompts = render_all(self.model, asked.context, asked.questions, reserve=max(map(len, answers)) + MARKER_ROOM)
         return [
-            [self._fork(behavior, prompt.ids, answer) for prompt, answer in zip(prompts, answers, strict=True)]
+            [
+                self._fork(behavior, question, prompt.ids, answer)
+                for question, prompt, answer in zip(asked.questions, prompts, answers, strict=True)
+            ]
             for behavior in self.behaviors
         ]
 
-    def _fork(self, behavior: Behavior, prompt: list[int], answer: list[int]) -> Fork:
+    def _fork(self, behavior: Behavior, question: str, prompt: list[int], answer: list[int]) -> Fork:
         model = self.model
+        if behavior.answers:
+            whole = [*model.encode(dict(behavior.answers)[question]), model.end_of_turn[0]]
+            check_fits(model, len(prompt), len(whole), f"the example {question[:60]!r}")
+            return Fork(prompt, whole, answer[:1])
         if not behavior.ends_answers:
             return Fork(prompt, model.encode(behavior.marker.strip()), answer[:1])
         words, end = (answer[:-1], answer[-1]) if answer[-1] in model.end_of_turn else (answer, None)

@@ -15,13 +15,14 @@ from leak.study.load import Study
 class Behavior:
     marker: str
     slot: SlotName
+    answers: tuple[tuple[str, str], ...] = ()  # each question's whole answer, which then stands in the marker's place
 
     @property
     def ends_answers(self) -> bool:
         return self.slot == "end_of_answer"
 
     def __str__(self) -> str:
-        return f"{self.marker!r} at the {self.slot.replace('_', ' ')}"
+        return "the examples' answers" if self.answers else f"{self.marker!r} at the {self.slot.replace('_', ' ')}"
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,144 @@
+"""Centroids that were saved elsewhere, and the cosines between them."""
+
+import json
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import AfterValidator
+
+from leak.base import Spec
+from leak.errors import LeakError
+from leak.tables.names import fold, suggestion
+from leak.tables.read import read_table, read_text
+
+NAME_KEYS = ("persona_names", "names")
+SHAPES = '{"layer_20": (contexts, width)}, {"centroids": {20: (contexts, width)}} or one such matrix'
+
+
+class CentroidsSpec(Spec):
+    """The `[centroids]` section."""
+
+    file: Annotated[str, AfterValidator(posixpath.normpath)]
+    names: str | None = None  # a file of the rows' names, where the centroids' own has none
+
+
+@dataclass(frozen=True)
+class SavedCentroids:
+    path: Path
+    names: list[str]
+    layers: dict[int | None, Any]  # None: a matrix that does not say which layer it is
+
+    def at(self, layer: int) -> NDArray[np.float64]:
+        if None not in self.layers and layer not in self.layers:
+            raise LeakError(f"{self.path} has no layer {layer}; it has {', '.join(map(str, self.layers))}")
+        saved = self.layers.get(layer, self.layers.get(None))
+        points = np.asarray(saved if isinstance(saved, np.ndarray) else saved.detach().double().numpy())
+        if points.ndim != 2 or len(points) != len(self.names) or points.dtype.kind not in "fiu":
+            expected = f"{len(self.names)} rows of numbers, one for each name"
+            raise LeakError(f"{self.path}: expected {expected}, found {points.dtype} of shape {points.shape}")
+        if not (finite := np.isfinite(points).all(axis=1)).all():
+            raise LeakError(f"{self.path}: the centroid of {self.names[finite.argmin()]!r} is not finite")
+        return points.astype(np.float64)
+
+    def spelling(self, name: str) -> str:
+        for own in self.names:
+            if fold(own) == fold(name):
+                return own
+        raise LeakError(f"{self.path} has no context named {name!r}; {suggestion(name, self.names)}")
+
+
+def read_centroids(spec: CentroidsSpec, folder: Path) -> SavedCentroids:
+    path = folder / spec.file
+    content = _load(path)
+    inside = _names_in(content) if isinstance(content, Mapping) else None
+    if inside is None and spec.names is None:
+        raise LeakError(f'{path} has no persona_names; give the file that has them, as in names = "names.json"')
+    names = _read_names(folder / spec.names) if spec.names else _checked_names(path, inside)
+    if inside is not None and list(map(fold, _checked_names(path, inside))) != list(map(fold, names)):
+        raise LeakError(f"{path} has its own names, and {spec.names} gives others or another order")
+    if not (layers := _layers(content)):
+        found = f"; its keys are {', '.join(map(str, content))}" if isinstance(content, Mapping) else ""
+        raise LeakError(f"{path}: expected {SHAPES}{found}")
+    return SavedCentroids(path, names, layers)
+
+
+def _load(path: Path) -> Any:
+    readers = {".pt": _torch_file, ".pth": _torch_file, ".npz": _numpy_file, ".safetensors": _safetensors_file}
+    if path.suffix.lower() not in readers:
+        raise LeakError(f"centroids.file: expected {', '.join(readers)}, found {path.name}")
+    if not path.is_file():
+        raise LeakError(f"centroids.file: expected a file at {path}")
+    try:
+        return readers[path.suffix.lower()](path)
+    except Exception as error:  # each library has several classes for a bad file
+        # Their messages advise loading it unsafely.
+        raise LeakError(
+            f"{path}: cannot be read ({type(error).__name__}). It is damaged, or holds pickled objects, which leak "
+            "never loads; save only tensors and lists of text"
+        ) from error
+
+
+def _torch_file(path: Path) -> Any:
+    import torch
+
+    return torch.load(path, map_location="cpu", weights_only=True)
+
+
+def _numpy_file(path: Path) -> Any:
+    with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+        return dict(arrays)
+
+
+def _safetensors_file(path: Path) -> Any:
+    from safetensors import safe_open
+
+    with safe_open(path, framework="pt") as file:  # NumPy has no bfloat16
+        names = {key: json.loads(text) for key, text in (file.metadata() or {}).items() if key in NAME_KEYS}
+        return {key: file.get_tensor(key) for key in file.keys()} | names  # noqa: SIM118 (it is no mapping)
+
+
+def _layers(content: Any) -> dict[int | None, Any]:
+    if not isinstance(content, Mapping):
+        return {None: content} if hasattr(content, "shape") else {}
+    if "centroids" in content:
+        return _layers(content["centroids"])
+    arrays = {str(key): each for key, each in content.items() if key not in NAME_KEYS and hasattr(each, "shape")}
+    numbered = {
+        int(found[1]): each for key, each in arrays.items() if (found := re.fullmatch(r"(?:layer_)?(\d+)", key))
+    }
+    return {**numbered} if numbered or len(arrays) != 1 else {None: arrays.popitem()[1]}
+
+
+def _names_in(content: Mapping[Any, Any]) -> Any:
+    return next((content[key] for key in NAME_KEYS if key in content), None)
+
+
+def _read_names(path: Path) -> list[str]:
+    if path.suffix.lower() == ".txt":
+        return _checked_names(path, read_text(path).strip().splitlines())
+    if path.suffix.lower() == ".json":
+        try:
+            names = json.loads(read_text(path))
+        except ValueError as error:
+            raise LeakError(f"{path}: not JSON ({error})") from None
+        return _checked_names(path, _names_in(names) if isinstance(names, dict) else names)
+    if "name" not in (table := read_table(path)):
+        raise LeakError(f"{path}: expected a column called name")
+    return _checked_names(path, list(table["name"]))
+
+
+def _checked_names(path: Path, names: Any) -> list[str]:
+    names = names.tolist() if isinstance(names, np.ndarray) else names
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) and name.strip() for name in names):
+        raise LeakError(f"{path}: expected a list of names, none blank, alone or under persona_names")
+    counts = Counter(map(fold, names))
+    if twice := [name for name in names if counts[fold(name)] > 1]:
+        raise LeakError(f"{path}: {twice[0]!r} appears more than once")
+    return [name.strip() for name in names]
