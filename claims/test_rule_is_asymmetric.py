@@ -1,6 +1,10 @@
+from leak.rules.contest import beats
 from leak.stats import asymmetry, has_direction
 
 
 def test_rule_is_asymmetric(claim, cells, decide):
-    """A directional predictor tells whether A leaks to B more than B leaks to A."""
-    decide(has_direction(asymmetry(cells, claim.predictor, claim.outcome), claim.direction))
+    """Direction matters: the base model tells whether A leaks to B more than B leaks to A."""
+    if claim.contest:
+        decide(beats(cells, claim.outcome, claim.contest, "symmetric"))
+    else:
+        decide(has_direction(asymmetry(cells, claim.predictor, claim.outcome), claim.direction))

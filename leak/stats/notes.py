@@ -16,7 +16,7 @@ from leak.stats.records import Estimate
 from leak.stats.wording import left_out, listed, p_value, sentences
 
 
-def reason(tests: Tests, bound: float) -> str:
+def reason(tests: Tests, bound: float, quantity: str = "correlation") -> str:
     null, verdict = tests.expectation == "negligible", tests.verdict
     real, small = p_value(tests.p_real), p_value(tests.p_small)
     large = (
@@ -29,17 +29,17 @@ def reason(tests: Tests, bound: float) -> str:
     effect = "not zero" if null else tests.expectation
     if verdict == "supported" and tests.p_refute <= tests.alpha:
         text = (
-            f"The effect is both real and negligible: the correlation is {effect} ({real}), "
+            f"The effect is both real and negligible: the {quantity} is {effect} ({real}), "
             f"and one of {large} is ruled out ({small})."
         )
     elif verdict == "inconclusive":
-        text = f"The data rule out neither no effect ({real}) nor a correlation of {large} ({small})"
+        text = f"The data rule out neither no effect ({real}) nor a {quantity} of {large} ({small})"
         level = tests.alpha_to_refute
         text += f" at α = {tests.alpha:.3g}" + (f" ({level:.3g} to refute one part)." if level < tests.alpha else ".")
     elif (verdict == "supported") == null:
-        text = f"A correlation of {large} is ruled out ({small})."
+        text = f"A {quantity} of {large} is ruled out ({small})."
     else:
-        text = f"The correlation is {effect} ({real})" + (f", and may be {large}." if null else ".")
+        text = f"The {quantity} is {effect} ({real})" + (f", and may be {large}." if null else ".")
     if tests.tie_ceiling <= bound:
         return (
             f"{text} Ties cap the correlation at {tests.tie_ceiling:.2f}, so these data cannot show that it is small."
@@ -77,14 +77,14 @@ def cautions(evidence: Evidence, per_source: list[Estimate], per_behavior: list[
     return sentences(*notes)
 
 
-def what_would_decide(plan: Plan, layout: Layout, open_parts: list[Evidence]) -> str:
+def what_would_decide(plan: Plan, layout: Layout, spreads: list[tuple[float, float]]) -> str:
+    """`spreads` holds the standard error and degrees of freedom of each part that is still open."""
     needed = units_for(lambda size: min(plan.to_support(size), plan.to_refute(size)), layout)
     if needed is None:
         return "No practical size would decide it."
     if needed > layout.units:
         return f"About {layout.resized(needed).size} would decide it, with 80% power either way."
     # The plan promised enough, so go by the width of the interval, though still not by the observed effect.
-    spreads = [part.inference.spread for part in open_parts if part.inference.spread is not None]
     level = plan.alpha / len(plan.expectations) / (2 if "negligible" in plan.expectations else 1)
     width = max((-2 * stdtrit(df, level) * error for error, df in spreads), default=0)
     needed = math.ceil(layout.units * (width / math.atanh(plan.smallest_effect)) ** 2)

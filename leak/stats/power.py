@@ -163,11 +163,11 @@ def _detectable(plan: Plan, layout: Layout) -> float | None:
     return effects[place] / 1000 if place < len(effects) else None
 
 
-def _truth(plan: Plan) -> str:
+def _truth(plan: Plan, layout: Layout) -> str:
     if plan.is_null:
         return "there is no correlation at all"
     rest = " and the negligible one is 0" if "negligible" in plan.expectations else ""
-    return f"the true correlation is {plan.planned_effect:g} in size{rest}"
+    return f"the true {layout.quantity} is {plan.planned_effect:g} in size{rest}"
 
 
 def _note(
@@ -182,7 +182,7 @@ def _note(
     size = f"more than {MOST_UNITS:,} {layout.groupings[0].name}" if needed is None else layout.resized(needed).size
     unlikely = [word for word, chance in (("supported", power), ("refuted", to_refute)) if chance < HARDLY_POSSIBLE]
     return sentences(
-        f"With {layout.size}, the chance of support is {percent(power)} if {_truth(plan)}, "
+        f"With {layout.size}, the chance of support is {percent(power)} if {_truth(plan, layout)}, "
         f"and the chance of refutation is {percent(to_refute)} if the claim is false.",
         f"{reach}; 80% power for the claim as planned takes {size}.",
         f"This design cannot come out both ways: the claim can hardly be {' or '.join(unlikely)}." if unlikely else "",
@@ -200,6 +200,7 @@ def _assumptions(plan: Plan, layout: Layout) -> str:
     return sentences(
         shares,
         controls if layout.controls else None,
+        f"The gain's error is {layout.relative_error:g} of one correlation's." if layout.quantity == "gain" else None,
         "The parts' errors are independent." if len(plan.expectations) > 1 else None,
         f"Few values tie. Tests are at α = {plan.alpha:.3g}.",
     )

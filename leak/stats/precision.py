@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 from scipy.special import gammaincinv, ndtr, ndtri, stdtrit
@@ -14,6 +15,8 @@ from leak.stats.variance import combine
 # The share of each column's variance that lies between units, split evenly where factors are crossed.
 SHARED_VARIANCE = 0.4
 CONTROL_CORRELATION = 0.5
+# A gain's standard error over that of one correlation's z: set so that a gain of 0.1 takes about 24 contexts.
+GAIN_ERROR = 0.4
 QUANTILES = (np.arange(24) + 0.5) / 24
 
 
@@ -45,6 +48,8 @@ class Layout:
     groupings: tuple[Grouping, ...]
     controls: int
     of_differences: bool
+    quantity: ClassVar[str] = "correlation"
+    relative_error: ClassVar[float] = 1.0
 
     @classmethod
     def of(cls, design: Design, controls: int) -> "Layout":
@@ -78,16 +83,16 @@ class Layout:
 
     def between(self, effect: float, low: Floats | float, high: Floats | float) -> float:
         """The chance, at a true effect, that z lies between two limits that depend on its standard error."""
-        mean, deviation = math.atanh(effect), math.sqrt(self._variance * _growth(effect))
+        mean, deviation = math.atanh(effect), self.relative_error * math.sqrt(self._variance * _growth(effect))
         return float(np.maximum(ndtr((high - mean) / deviation) - ndtr((low - mean) / deviation), 0).mean())
 
     def margin(self, alpha: float, effect: float) -> Floats:
         """How far z must lie from a hypothesis to reject it, for each equally likely standard error."""
         if self.kind == "independent" and not self.controls:
-            return np.array([-ndtri(alpha) * math.sqrt(self._independent)])
+            return np.array([-ndtri(alpha) * self.relative_error * math.sqrt(self._independent)])
         jackknives = [each * _growth(effect) for each in self._jackknives]
         variance, df = combine(self.kind, jackknives, [each.units for each in self.groupings], self._independent)
-        return np.asarray(-stdtrit(df, alpha) * np.sqrt(variance), dtype=float)
+        return np.asarray(-stdtrit(df, alpha) * self.relative_error * np.sqrt(variance), dtype=float)
 
     @property
     def _independent(self) -> float:
@@ -112,6 +117,13 @@ class Layout:
             df = max(0.8 * (even - 1), 1)
             each.append(mean * 2 * gammaincinv(df / 2, QUANTILES) / df)
         return [grid.ravel() for grid in np.meshgrid(*each)]
+
+
+class GainLayout(Layout):
+    """For the difference between two rules' correlations on the same cells, whose errors largely cancel."""
+
+    quantity = "gain"
+    relative_error = GAIN_ERROR
 
 
 def _growth(effect: float) -> float:

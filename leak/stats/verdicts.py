@@ -42,7 +42,8 @@ def decide(
     deciding = [(part, each.evidence) for part, each in zip(parts, criteria, strict=True) if part.verdict == verdict]
     note = sentences(*(part.note if len(parts) == 1 else f'On "{part.statement}": {part.note}' for part, _ in deciding))
     if verdict == "inconclusive":
-        note = sentences(note, notes.what_would_decide(plan, layout, [evidence for _, evidence in deciding]))
+        spreads = [spread for _, evidence in deciding if (spread := evidence.inference.spread)]
+        note = sentences(note, notes.what_would_decide(plan, layout, spreads))
     p_values = [part.p for part in parts if part.p is not None]
     p = max(p_values) if len(p_values) == len(parts) else None
     return Decision(

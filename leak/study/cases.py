@@ -62,5 +62,5 @@ def _settings(entry: Entry) -> dict[str, object]:
 
 
 def _default_name(entry: Entry) -> str:
-    name = f"{'+'.join(entry.predictors)}-vs-{entry.outcome}"
+    name = f"{'contest' if entry.contest else '+'.join(entry.predictors)}-vs-{entry.outcome}"
     return fold(f"{name}-given-{'+'.join(sorted(map(fold, entry.controls)))}" if entry.controls else name)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from leak.errors import LeakError, Unavailable
+from leak.rules.spec import ContestSpec
 from leak.study.cases import Case, cases_of
 from leak.study.catalog import Catalog
 from leak.study.entries import Entry
@@ -41,16 +42,30 @@ def _check_case(catalog: Catalog, case: Case) -> None:
 
 
 def _check_entry(catalog: Catalog, entry: Entry, place: str) -> None:
-    for key in ("outcome", "predictor", "rival", "controls", "axes", "cluster", "where"):
+    for key in ("outcome", "predictor", "rival", "controls", "axes", "cluster", "where", "held_out"):
         value = getattr(entry, key) or []
         with _blamed_on(catalog.study, f"{place}.{key}: "):
             for name in [value] if isinstance(value, str) else value:
-                if catalog.exists(name) and not (key in ("cluster", "where") and catalog.key_named(name)):
+                if catalog.exists(name) and not (key in ("cluster", "where", "held_out") and catalog.key_named(name)):
                     catalog.pieces(name)
-    has_rows = catalog.exists(entry.outcome) or catalog.exists(entry.predictor)
+    if entry.contest:
+        with _blamed_on(catalog.study, f"{place}.contest: "):
+            _check_contest(catalog, entry.contest)
+    has_rows = catalog.exists(entry.outcome) or catalog.exists(entry.predictors[0])
     if has_rows and (entry.cluster is None or catalog.exists(entry.cluster)):
         with _blamed_on(catalog.study, f"{place}: "):
             select(catalog, entry, extra=entry.axes)
+
+
+def _check_contest(catalog: Catalog, contest: ContestSpec) -> None:
+    for name in filter(catalog.exists, [*contest.columns, *contest.outcomes]):
+        catalog.pieces(name)
+    if not contest.entrants()[0]:
+        raise LeakError("no rule has the columns that it needs")
+    outcomes = catalog.study.spec.outcomes
+    for name in contest.columns:
+        if outcomes and name not in contest.features.get("implant", []) and catalog.holds(outcomes.file, name):
+            raise LeakError(f"{name} comes from the training run, so a forecast may use it only under features.implant")
 
 
 @contextmanager

@@ -5,10 +5,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from leak.base import Spec
+from leak.rules.spec import SMALLEST_GAIN, ContestSpec
 from leak.stats.records import Estimator
 
 Direction = Literal["positive", "negative"]
 Value = str | bool | int | float
+_NOT_IN_A_CONTEST = ("predictor", "rival", "controls", "cluster", "alternatives", "positive_control")
 
 
 def _listed(value: Any) -> Any:
@@ -72,7 +74,8 @@ class Entry(Spec):
     role: Literal["primary", "secondary"] = "primary"
 
     outcome: str
-    predictor: str
+    predictor: str = ""  # none in a contest
+    contest: ContestSpec | None = None
     rival: str | None = None
     direction: Direction | None = None
     controls: Names = []
@@ -82,6 +85,7 @@ class Entry(Spec):
     where: dict[str, Condition] = {}
     exclude: Names = []
     exclude_sources: Names = []
+    held_out: dict[str, Condition] = {}  # a contest scores these rows alone, and fits on the rest
 
     alpha: float = Field(default=0.05, gt=0, lt=0.5)
     smallest_effect: float = Field(default=0.3, gt=0, lt=1)
@@ -90,6 +94,24 @@ class Entry(Spec):
     alternatives: list[Variant] = []
     positive_control: Variant | None = None
     axes: Names = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_gain_has_its_own_smallest_effect(cls, data: Any) -> Any:
+        return {"smallest_effect": SMALLEST_GAIN} | data if isinstance(data, dict) and "contest" in data else data
+
+    @model_validator(mode="after")
+    def _tests_a_predictor_or_a_contest(self) -> Self:
+        if self.contest is None:
+            if not self.predictor:
+                raise ValueError("predictor: missing; expected a column, or a contest")
+            if self.held_out:
+                raise ValueError("held_out: expected a contest to go with it")
+        elif given := [key for key in _NOT_IN_A_CONTEST if getattr(self, key)]:
+            raise ValueError(f"{given[0]}: a contest takes none")
+        elif self.outcome in self.contest.columns:
+            raise ValueError(f"{self.outcome} is both the outcome and a feature")
+        return self
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
@@ -106,6 +128,11 @@ class Entry(Spec):
 
     @property
     def predictors(self) -> list[str]:
+        """In a contest, every other column that it reads."""
+        if self.contest:
+            return [
+                name for name in dict.fromkeys(self.contest.columns + self.contest.outcomes) if name != self.outcome
+            ]
         return [self.predictor, self.rival] if self.rival else [self.predictor]
 
     @property
@@ -116,7 +143,7 @@ class Entry(Spec):
     def deciding_columns(self) -> list[str]:
         """Those without whose values there can be no verdict."""
         filters = [name for name, condition in self.where.items() if condition.blank is None]
-        return [*self.numeric_columns, *filters, *filter(None, [self.cluster])]
+        return [*self.numeric_columns, *filters, *self.held_out, *filter(None, [self.cluster])]
 
     @property
     def thresholds(self) -> dict[str, Any]:

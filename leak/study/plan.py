@@ -41,7 +41,7 @@ def columns_of(entry: Entry) -> list[str]:
     """Every column that the entry, its alternatives and its positive control use."""
     names = list(entry.axes)
     for analysis in entry.analyses:
-        names += [*analysis.numeric_columns, *analysis.where, *filter(None, [analysis.cluster])]
+        names += [*analysis.numeric_columns, *analysis.where, *analysis.held_out, *filter(None, [analysis.cluster])]
     return list(dict.fromkeys(names))
 
 
@@ -51,6 +51,11 @@ def plan_of(catalog: Catalog, case: Case) -> Plan:
     plan = dict(_flat("", _content(entry, without=WORDING)))
     if entry.planned_effect == entry.smallest_effect:
         del plan["planned_effect"]
+    if entry.contest:
+        # Spelt out, so that a rule that a later release adds or alters shows as an amendment.
+        for each in entry.contest.entrants()[0]:
+            slots = " + ".join("|".join(map(fold, slot)) for slot in each.slots)
+            plan[f"contest.entered.{each.rule.name}"] = f"{slots}; penalties {each.rule.penalties}"
     plan |= _canonical({"duplicates": spec.duplicates})
     plan |= _flat("panel.", _content(spec.panel, without={"contexts", "probes"}))
     names = {fold(name) for name in columns_of(entry)}

@@ -1,12 +1,13 @@
 """The schema of study.toml."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from leak.base import Spec
 from leak.outcomes.recipe import OutcomeSpec
 from leak.predictors.recipes import ModelSpec, Recipe
+from leak.rules.spec import ContestSpec
 from leak.study.entries import Entry, Names
 from leak.study.stimuli import PanelSpec
 from leak.tables.columns import TableSpec
@@ -18,7 +19,12 @@ CLAIMS = (
     "logp_null_replicates",
     "generalizes_beyond_em",
     "rule_is_asymmetric",
+    "rule_depends_on_behavior",
+    "instruction_breaks_geometry",
+    "rank_one_update",
 )
+_NEED_A_CONTEST = ("rule_depends_on_behavior", "instruction_breaks_geometry")
+_NEED_A_RIVAL = {"js_subsumes_cosine": "the cosine's column", "rank_one_update": "a column of distance from the source"}
 
 
 class ColumnSpec(Spec):
@@ -54,7 +60,25 @@ class StudySpec(Spec):
     panel: PanelSpec = PanelSpec()
     predictors: dict[str, Recipe] = {}
     outcomes: OutcomeSpec | None = None
+    contests: dict[str, ContestSpec] = {}
     claims: dict[str, list[Entry]] = {}
+
+    @field_validator("claims", mode="before")
+    @classmethod
+    def _with_the_contests_named(cls, claims: Any, info: ValidationInfo) -> Any:
+        """An entry may give its contest by name, and then stands as if it had spelt it out."""
+        contests = info.data.get("contests", {})
+
+        def resolved(entry: Any) -> Any:
+            if not (isinstance(entry, dict) and isinstance(name := entry.get("contest"), str)):
+                return entry
+            if name not in contests:
+                raise ValueError(f"no section is called [contests.{name}]")
+            return entry | {"contest": contests[name]}
+
+        if not isinstance(claims, dict):
+            return claims
+        return {claim: list(map(resolved, each)) if isinstance(each, list) else each for claim, each in claims.items()}
 
     @model_validator(mode="after")
     def _claims_are_known(self) -> Self:
@@ -63,9 +87,13 @@ class StudySpec(Spec):
             if claim not in known:
                 raise ValueError(f"claims.{claim}: no such claim; {suggestion(claim, known)}")
             for number, entry in enumerate(entries, 1):
-                if claim == "js_subsumes_cosine" and not entry.rival:
-                    raise ValueError(f"claims.{claim}[{number}].rival: missing; expected the cosine's column")
-                if entry.rival and claim in CLAIMS and claim not in ("js_subsumes_cosine", "logp_null_replicates"):
+                if claim in _NEED_A_CONTEST and not entry.contest:
+                    raise ValueError(f"claims.{claim}[{number}].contest: missing; expected the name of a contest")
+                if entry.contest and claim in CLAIMS and claim not in ("rule_is_asymmetric", *_NEED_A_CONTEST):
+                    raise ValueError(f"claims.{claim}[{number}].contest: this claim takes none; expected a predictor")
+                if claim in _NEED_A_RIVAL and not entry.rival:
+                    raise ValueError(f"claims.{claim}[{number}].rival: missing; expected {_NEED_A_RIVAL[claim]}")
+                if entry.rival and claim in CLAIMS and claim not in (*_NEED_A_RIVAL, "logp_null_replicates"):
                     raise ValueError(f"claims.{claim}[{number}].rival: this claim has no rival; expected controls")
                 if entry.positive_control and claim in CLAIMS and claim != "generalizes_beyond_em":
                     raise ValueError(f"claims.{claim}[{number}].positive_control: this claim takes none")

@@ -8,6 +8,8 @@ import pandas as pd
 
 from leak.errors import LeakError
 from leak.results import LeftOut
+from leak.rules.contest import HELD_OUT
+from leak.rules.terms import with_distances_to_default
 from leak.stats import Cells
 from leak.study.catalog import Catalog
 from leak.study.entries import Condition, Entry, Value
@@ -28,12 +30,17 @@ def select(catalog: Catalog, entry: Entry, *, named_as: Entry | None = None, ext
     `extra` columns are carried along, blanks and all.
     A column whose values are still to come is left blank and drops no row.
     """
-    catalog.measure([*entry.numeric_columns, *entry.where])
+    catalog.measure([*entry.numeric_columns, *entry.where, *entry.held_out])
     rows = _rows(catalog, entry)
     names = row_names(rows)
     values = {name: catalog.numbers(rows, name) for name in entry.numeric_columns if catalog.has_values(name)}
     frame, controls, totals = _frame(catalog, entry, rows, values, named_as)
     frame = frame.assign(**{name: catalog.numbers(rows, name) if catalog.has_values(name) else nan for name in extra})
+    if entry.contest:
+        to_default = entry.contest.features.get("to_default", [])
+        frame = with_distances_to_default(frame, to_default, entry.contest.default_context)
+    if entry.held_out:
+        frame[HELD_OUT] = _meets(catalog, rows, entry.held_out)
 
     left_out, kept = [], pd.Series(True, index=rows.index)
     blanks = [(f"no value of {name}", column.isna()) for name, column in values.items()]
@@ -56,7 +63,7 @@ def _rows(catalog: Catalog, entry: Entry) -> pd.DataFrame:
     """The outcome's table sets the rows. Before there is one, the predictor's rows stand in."""
     if catalog.exists(entry.outcome):
         return catalog.rows(entry.outcome)
-    rows = catalog.rows(entry.predictor)
+    rows = catalog.rows(entry.predictors[0])
     for side in SIDES:
         constants = [catalog.tables[file].constants.get(side) for file in catalog.missing_files]
         if side in rows and None not in constants:
@@ -113,6 +120,14 @@ def _exclusions(catalog: Catalog, entry: Entry, rows: pd.DataFrame) -> Iterator[
             yield from _failing(catalog, rows, name, condition)
     if entry.cluster:
         yield f"no value of {entry.cluster}", catalog.labels(rows, entry.cluster).isna()
+
+
+def _meets(catalog: Catalog, rows: pd.DataFrame, conditions: dict[str, Condition]) -> "pd.Series[bool]":
+    meets = pd.Series(True, index=rows.index)
+    for name, condition in conditions.items():
+        for _, failing in _failing(catalog, rows, name, condition) if catalog.has_values(name) else ():
+            meets &= ~failing
+    return meets
 
 
 def _failing(

@@ -7,7 +7,9 @@ from typing import Any
 from leak import stats
 from leak.errors import LeakError, Unavailable
 from leak.results import CaseResult
+from leak.rules.contest import Match
 from leak.stats import Cells, Criterion
+from leak.stats.gains import decide_gain
 from leak.stats.records import Decision, Verdict
 from leak.study.cases import Case
 from leak.study.catalog import Catalog
@@ -41,18 +43,15 @@ class Trial:
         self.catalog.measure(columns_of(self.entry))
         return select(self.catalog, self.entry)
 
-    def decide(self, criteria: Sequence[Criterion], positive_control: CriterionOf | None = None) -> CaseResult:
+    def decide(self, criteria: Sequence[Criterion | Match], positive_control: CriterionOf | None = None) -> CaseResult:
         entry, catalog = self.entry, self.catalog
-        alternatives = {
-            variant.name: select(catalog, entry.varied(variant), named_as=entry).cells for variant in entry.alternatives
-        }
-        decision = stats.decide(
-            self.selection.cells,
-            criteria,
-            shared_by=self.standing.shared_by,
-            alternatives=alternatives,
-            **entry.thresholds,
-        )
+        match = next((each for each in criteria if isinstance(each, Match)), None)
+        if match is None:
+            decision = self._decide([each for each in criteria if isinstance(each, Criterion)])
+        elif len(criteria) == 1:
+            decision = decide_gain(match.evidence, shared_by=self.standing.shared_by, **entry.thresholds)
+        else:
+            raise LeakError("a contest decides a claim alone, with no other criterion")
         control = self._positive_control(positive_control)
         if control and control.verdict != "supported":
             doubt = f"The positive control is {control.verdict}, so a failure here would say little."
@@ -65,6 +64,7 @@ class Trial:
             left_out=self.selection.left_out,
             positive_control=control,
             positive_control_label=entry.positive_control.name if control and entry.positive_control else None,
+            contest=None if match is None or match.problem else match.contest,
             **self._axes(),
         )
 
@@ -74,6 +74,20 @@ class Trial:
         except LeakError:  # stimuli that cannot be read cannot be shown to match their registration
             standing = Standing("exploratory", shared_by=1)
         return self._result(Decision(verdict=verdict, note=note), standing)
+
+    def _decide(self, criteria: Sequence[Criterion]) -> Decision:
+        entry = self.entry
+        alternatives = {
+            variant.name: select(self.catalog, entry.varied(variant), named_as=entry).cells
+            for variant in entry.alternatives
+        }
+        return stats.decide(
+            self.selection.cells,
+            criteria,
+            shared_by=self.standing.shared_by,
+            alternatives=alternatives,
+            **entry.thresholds,
+        )
 
     def _positive_control(self, criterion_of: CriterionOf | None) -> Decision | None:
         variant = self.entry.positive_control

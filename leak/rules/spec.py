@@ -1,0 +1,83 @@
+"""The schema of a contest: which columns play which role, and which rules enter."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Self, get_args
+
+from pydantic import Field, model_validator
+
+from leak.base import Spec
+from leak.rules.candidates import GROUPS, RULES, Role, Rule
+from leak.rules.records import NotEntered, Split
+from leak.tables.names import suggestion
+
+SMALLEST_GAIN = 0.05
+Columns = Annotated[list[str], Field(min_length=1)]
+
+
+@dataclass(frozen=True)
+class Entered:
+    rule: Rule
+    slots: tuple[tuple[str, ...], ...]  # for each term, the columns that can fill it
+    needs_the_run: bool  # it can forecast only for a source that has been trained
+
+
+def to_default(side: str, column: str) -> str:
+    return f"{column} from {side} to default"
+
+
+class ContestSpec(Spec):
+    features: dict[Role, Columns] = Field(min_length=1)
+    default_context: str | None = None
+    rules: list[str] | None = None  # None: every built-in one
+    own_rules: dict[str, Columns] = {}
+    split: Split = "both"
+    outcomes: list[str] = []  # scored beside the deciding one
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        known = [rule.name for rule in RULES]
+        for name in self.rules or []:
+            if name not in known:
+                raise ValueError(f"rules: no rule is called {name!r}; {suggestion(name, known)}")
+        if taken := set(self.own_rules) & set(known):
+            raise ValueError(f"own_rules.{min(taken)}: a built-in rule has that name; expected another")
+        if ("to_default" in self.features) != (self.default_context is not None):
+            raise ValueError("expected features.to_default and default_context together")
+        if both := set(self.outcomes) & set(self.columns):
+            raise ValueError(f"{min(both)} is both an outcome and a feature")
+        return self
+
+    @property
+    def columns(self) -> list[str]:
+        """The study's columns that forecasts are made from."""
+        named = [term for terms in self.own_rules.values() for term in terms if not _is_role(term)]
+        return list(dict.fromkeys([*(name for names in self.features.values() for name in names), *named]))
+
+    def entrants(self, extra: Sequence[Rule] = ()) -> tuple[list[Entered], list[NotEntered]]:
+        own = [Rule(name, " + ".join(terms), tuple(terms), regularised=True) for name, terms in self.own_rules.items()]
+        implants = set(self.features.get("implant", []))
+        entered, absent = [], []
+        for rule in [*RULES, *own, *extra]:
+            slots = tuple(filter(None, map(self._filling, rule.terms)))
+            if self.rules is not None and rule in RULES and rule.name not in self.rules:
+                reason = "The contest does not list it."
+            elif len(slots) < (2 if rule.partial else len(rule.terms)):
+                reason = f"No column is given for {', '.join(term for term in rule.terms if not self._filling(term))}."
+            else:
+                entered.append(Entered(rule, slots, any(implants.intersection(slot) for slot in slots)))
+                continue
+            absent.append(NotEntered(name=rule.name, formula=rule.formula, reason=reason))
+        return entered, absent
+
+    def _filling(self, term: str) -> tuple[str, ...]:
+        if not _is_role(term):
+            return (term,)
+        columns = [name for role, names in self.features.items() if role in GROUPS.get(term, (term,)) for name in names]
+        if term in ("source", "target"):
+            columns += [to_default(term, name) for name in self.features.get("to_default", [])]
+        return tuple(sorted(set(columns)))
+
+
+def _is_role(term: str) -> bool:
+    return term in GROUPS or term in get_args(Role)
