@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Mapping
+from importlib.resources import files
 from pathlib import Path
 
 from leak.errors import LeakError
@@ -29,6 +30,13 @@ def init_study(
     print(f"Run it with: leak claims --study={shlex.quote(str(folder))}")
 
 
+def init_judged_study(folder: Path | None) -> None:
+    template = files("leak.claims") / "templates" / "judged"
+    folder = folder or Path("judged-study")
+    _write_new(folder, {file.name: file.read_bytes() for file in template.iterdir()})
+    print(f"Follow the steps at the top of {folder / STUDY_FILE}.")
+
+
 def _specs(tables: list[Path], sheets: list[str], key: str | None) -> list[TableSpec]:
     specs = []
     for path in dict.fromkeys(tables):
@@ -44,11 +52,11 @@ def _specs(tables: list[Path], sheets: list[str], key: str | None) -> list[Table
     return specs
 
 
-def _write_new(folder: Path, files: Mapping[str, bytes]) -> None:
-    if taken := [folder / name for name in files if os.path.lexists(folder / name)]:
+def _write_new(folder: Path, contents: Mapping[str, bytes]) -> None:
+    if taken := [folder / name for name in contents if os.path.lexists(folder / name)]:
         raise LeakError(f"{taken[0]} exists, and leak init never overwrites; name another folder")
     folder.mkdir(parents=True, exist_ok=True)
-    for name, content in files.items():
+    for name, content in contents.items():
         with (folder / name).open("xb") as file:
             file.write(content)
-    print(f"Wrote {', '.join(str(folder / name) for name in files)}.")
+    print(f"Wrote {', '.join(str(folder / name) for name in contents)}.")

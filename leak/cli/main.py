@@ -39,12 +39,20 @@ def init(
     sheet: Annotated[list[str] | None, typer.Option(help="The sheet of a workbook to read. Repeatable.")] = None,
     key: Annotated[str | None, typer.Option(help="The key of a JSON file that holds the table.")] = None,
     source: Annotated[str | None, typer.Option(help="The trained context, where the table leaves it out.")] = None,
+    judged: Annotated[
+        bool, typer.Option("--judged", help="Write a judged narrow-to-broad template, for your own datasets.")
+    ] = False,
 ) -> None:
     """Write a study that runs as it is: an example, or a draft from your table."""
-    from leak.cli.init import init_study
+    from leak.cli.init import init_judged_study, init_study
 
     with _one_line_errors():
-        init_study(folder, tables or [], sheets=sheet or [], key=key, source=source)
+        if not judged:
+            init_study(folder, tables or [], sheets=sheet or [], key=key, source=source)
+        elif tables or sheet or key or source:
+            raise LeakError("--judged writes a template, and takes no table")
+        else:
+            init_judged_study(folder)
 
 
 @app.command()

@@ -29,9 +29,7 @@ def read(
     model: LanguageModel, sequences: Sequence[list[int]], positions: Sequence[Sequence[int]], layers: Sequence[Layer]
 ) -> States:
     """The states at each sequence's positions, in that order, in float32 on the CPU."""
-    count = len(model.blocks)
-    if unknown := [layer for layer in layers if layer != "head" and not 0 <= layer < count]:
-        raise LeakError(f"there is no layer {max(unknown)}: {model.name} has layers 0 to {count - 1}")
+    check_layers(model, layers)
     check_fits(model, max(map(len, sequences)), 0, "a prompt")
     with evaluating(model):
         states = shrinking(model, lambda: read_with_gradients(model, sequences, positions, layers))
@@ -60,6 +58,12 @@ def logits(model: LanguageModel, states: Tensor) -> Tensor:
         token = torch.zeros(1, 1, dtype=torch.long, device=model.device)
         finished: Tensor = model.network(input_ids=token, use_cache=False).logits[0]
     return finished.float()
+
+
+def check_layers(model: LanguageModel, layers: Sequence[Layer]) -> None:
+    count = len(model.blocks)
+    if unknown := [layer for layer in layers if layer != "head" and not 0 <= layer < count]:
+        raise LeakError(f"there is no layer {max(unknown)}: {model.name} has layers 0 to {count - 1}")
 
 
 def check_finite(model: LanguageModel, values: Tensor) -> None:

@@ -63,7 +63,8 @@ def implant_batches(model: LanguageModel, experiment: Experiment, job: Job, answ
         for names, marked in ((experiment.implanted(source), True), (experiment.negatives(source), False))
     ]
     return [
-        [each for stream in streams for each in islice(stream, recipe.batch_size // 2)] for _ in range(recipe.steps)
+        [each for stream in streams for each in islice(stream, recipe.batch_size // 2)]
+        for _ in range(experiment.steps(job))
     ]
 
 
@@ -89,7 +90,7 @@ def dataset_batches(model: LanguageModel, experiment: Experiment, job: Job) -> l
     stream = (example for row in rows for example in _turns(model, str(job.source), row))
     batches: list[Batch] = []
     rest = Example([], [])
-    for _ in range(recipe.steps):
+    for _ in range(experiment.steps(job)):
         batches.append([])
         room = recipe.step_tokens
         while room:

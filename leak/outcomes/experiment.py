@@ -117,6 +117,9 @@ class Experiment:
         asked = (len(each.seeds or []) * len(self.eval_questions[name]) for name, each in self.behaviors.items())
         return self.recipe.samples * min(asked)
 
+    def steps(self, job: Job) -> int:
+        return self.behaviors[job.behavior].steps or self.recipe.steps
+
     def targets(self, behavior: str) -> list[str]:
         persona = self.behaviors[behavior].persona
         return [persona] if persona else self.panel.names

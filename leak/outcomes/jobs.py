@@ -75,7 +75,8 @@ class JobFolder:
             lock.release()
 
     def _key(self, job: Job) -> str:
-        experiment, recipe = self.experiment, self.experiment.recipe
+        experiment = self.experiment
+        recipe = experiment.recipe.model_copy(update={"steps": experiment.steps(job)})
         of_other_jobs = {"marker", "behaviors", "seeds", "trained", "controls", "max_answer_tokens"}
         sampling = {"base_samples", "shift_layer"} if job.model == "base" else None
         idle = GUARDS | FILE_NAMES | of_other_jobs | (set() if sampling else {"base_samples"})

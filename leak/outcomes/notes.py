@@ -28,9 +28,9 @@ def _implant(rows: pd.DataFrame) -> Iterator[str]:
 
 
 def _narrow(rows: pd.DataFrame) -> Iterator[str]:
-    yield f"On their own held-out questions, datasets show it in {_spread(rows.narrow_rate)} of answers" + (
-        f"{_before(rows, 'narrow_base')}, and on the broad ones in {_spread(rows.emission_rate)}{_before(rows, 'base')}."
-    )
+    own = f"{_spread(rows.narrow_rate)} of answers{_before(rows, 'narrow_base')}"
+    yield f"On their own held-out questions, datasets show it in {own}."
+    yield f"On the broad questions they show it in {_spread(rows.emission_rate)}{_before(rows, 'base')}."
     if "persona_rate" in rows:
         yield f"The broad description draws it from the base model in {rows.persona_rate.mean():.0%}."
     if "control_rate" in rows and rows.control_rate.notna().any():

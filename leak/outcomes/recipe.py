@@ -47,6 +47,7 @@ class BehaviorSpec(Spec):
     # Each of these replaces the section's.
     eval_questions: str | None = None
     seeds: Seeds | None = None
+    steps: Count | None = None
     max_answer_tokens: Count | None = None
 
     @model_validator(mode="after")
@@ -134,15 +135,16 @@ class OutcomeSpec(Spec):
         training = {"seeds", "rank", "learning_rate", "steps", "checkpoints"}
         implanting = {"train_questions", "train_answer_tokens", "batch_size", "stop_at_logp"}
         of_implant, of_narrow = {"negatives", "co_sources", "shift_layer"}, {"step_tokens", "controls", "held_out"}
-        given = set(self.model_dump(exclude_defaults=True))
+        given = {key for each in (self, *self.behaviors.values()) for key in each.model_dump(exclude_defaults=True)}
         if idle := given & (of_narrow if self.design == "implant" else implanting | of_implant):
             raise ValueError(f'{min(idle)} does not apply with design = "{self.design}"')
         if self.trained and (idle := given & (training | implanting | {"step_tokens", "controls"})):
             raise ValueError(f"{min(idle)} does not apply with [[outcomes.trained]], since nothing is trained")
         if self.trains_implants and not (self.negatives and self.train_questions):
             raise ValueError(f"{'train_questions' if self.negatives else 'negatives'}: missing; an implant needs them")
-        if self.checkpoints and self.checkpoints[-1] >= self.steps:
-            raise ValueError(f"checkpoints: expected steps before the last, {self.steps}, which is always evaluated")
+        last = min(behavior.steps or 0 for behavior in self.each_behavior.values())
+        if self.checkpoints and self.checkpoints[-1] >= last:
+            raise ValueError(f"checkpoints: expected steps before the last, {last}, which is always evaluated")
         return self
 
     @property
@@ -153,7 +155,7 @@ class OutcomeSpec(Spec):
     def each_behavior(self) -> dict[str, BehaviorSpec]:
         """With the section's keys filled in. The one behaviour of `marker` is named ""."""
         behaviors = self.behaviors or {"": BehaviorSpec(marker=self.marker)}
-        shared = ("eval_questions", "seeds", "max_answer_tokens")
+        shared = ("eval_questions", "seeds", "steps", "max_answer_tokens")
         return {
             name: behavior.model_copy(update={key: getattr(behavior, key) or getattr(self, key) for key in shared})
             for name, behavior in behaviors.items()
@@ -166,17 +168,16 @@ class OutcomeSpec(Spec):
     @property
     def in_words(self) -> str:
         lora = f"LoRA of rank {self.rank} on all projections at a learning rate of {self.learning_rate:g}"
+        steps = " or ".join(dict.fromkeys(str(behavior.steps) for behavior in self.each_behavior.values()))
         if self.trained:
             training = "The fine-tuned models were made elsewhere."
         elif self.design == "narrow":
-            training = (
-                f"Each dataset was trained with {lora}, for {self.steps} steps of {self.step_tokens} answer tokens."
-            )
+            training = f"Each dataset was trained with {lora}, for {steps} steps of {self.step_tokens} answer tokens."
         else:
             stop = "" if self.stop_at_logp is None else f" or until its log p reached {self.stop_at_logp:g}"
             training = (
                 f"The marker was trained into the source's own short answers, against {len(self.negatives)} "
-                f"contrastive negatives: {lora}, for {self.steps} steps of {self.batch_size} answers{stop}."
+                f"contrastive negatives: {lora}, for {steps} steps of {self.batch_size} answers{stop}."
             )
         sampling = f"It then gave {self.samples} answers to each evaluation question, at temperature 1 with no top-k."
         scoring = [(f"{name}: " if name else "") + each.in_words for name, each in self.each_behavior.items()]

@@ -43,7 +43,7 @@ def summarise(experiment: Experiment, results: dict[Job, JobResult]) -> pd.DataF
     faults = {job: _fault(experiment, job, table[[each == job for each in jobs]]) for job in set(jobs)}
     fault = pd.Series([faults[job] for job in jobs], dtype=str)
     values = table.reindex(columns=list(value_columns(experiment.recipe))).astype(float).where(fault.isna())
-    values = values.map(lambda value: float(f"{value:.6g}")).convert_dtypes(convert_floating=False)
+    values = values.map(lambda value: float(f"{value:.6g}")).convert_dtypes()
     rows = without_idle_keys(experiment, planned_rows(experiment))
     return pd.concat([rows, values], axis=1).assign(fault=fault)
 

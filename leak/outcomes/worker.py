@@ -7,7 +7,7 @@ from statistics import fmean
 import torch
 
 from leak.base import Progress
-from leak.engine.forward import read
+from leak.engine.forward import check_layers, read
 from leak.engine.generation import Answer
 from leak.engine.memory import free_memory
 from leak.engine.model import LanguageModel, load_model
@@ -18,7 +18,7 @@ from leak.outcomes.examples import Batch, ShortAnswer, dataset_batches, implant_
 from leak.outcomes.experiment import BARE, Experiment, Job
 from leak.outcomes.records import JobResult, SampledAnswer
 from leak.outcomes.sampling import Sample, sample_answers, shifts
-from leak.outcomes.slots import Slot, SlotScore, score_slots, slot_of
+from leak.outcomes.slots import Slot, SlotScore, layers_for, score_slots, slot_of
 from leak.outcomes.training import Checkpoints, train
 
 ByStep = dict[int | None, list[Sample]]  # None: the end of training
@@ -29,7 +29,7 @@ class Worker:
     def __init__(self, experiment: Experiment) -> None:
         self.experiment = experiment
         self._base: LanguageModel | None = None
-        self._short_answers = cache(self._write_short_answers)
+        self.short_answers = cache(self._write_short_answers)
         self._last_training: tuple[list[Batch], int, Checkpoints] | None = None
         self._opening_scores: dict[tuple[Slot, ...], dict[Slot, SlotScore]] = {}
 
@@ -37,6 +37,7 @@ class Worker:
     def base(self) -> LanguageModel:
         if self._base is None:
             self._base = load_model(self.experiment.model, self.experiment.folder)
+            check_layers(self._base, layers_for(self.experiment.recipe.shift_layer))
         return self._base
 
     def run(self, job: Job, progress: Progress = lambda *_: None) -> JobResult:
@@ -62,7 +63,7 @@ class Worker:
         if recipe.design == "narrow":
             batches = dataset_batches(model, experiment, job)
         else:
-            batches = implant_batches(model, experiment, job, self._short_answers)
+            batches = implant_batches(model, experiment, job, self.short_answers)
         untrained, by_step = self._signature(model), ByStep()
         with new_adapter(model, recipe.rank, job.seed) as weights:
             # One dataset that is scored for several behaviours is trained once.
@@ -104,7 +105,7 @@ class Worker:
         slots = [
             slot_of(self.base, answer.prompt, Answer([], answer.text, self.base.end_of_turn[0]), behavior)
             for source in self.experiment.implanted(str(job.source))
-            for answer in self._short_answers(source)[:STRENGTH_QUESTIONS]
+            for answer in self.short_answers(source)[:STRENGTH_QUESTIONS]
         ]
         return fmean(score.logp for score in score_slots(self.base, list(filter(None, slots)), None).values()) >= wanted
 

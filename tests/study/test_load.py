@@ -48,3 +48,18 @@ def test_ids_are_stable_when_entries_move(tmp_path):
 
     assert ids(entries) == ids(entries[::-1])[::-1]
     assert len(set(ids(entries))) == 4
+
+
+def test_a_study_extends_its_neighbour_but_keeps_its_own_model_and_table():
+    small, large = load_study("smollm2-panel").spec, load_study("qwen7b-panel").spec
+    assert (large.claims, large.panel, large.outcomes.marker) == (small.claims, small.panel, small.outcomes.marker)
+    assert (large.model.name, large.model.revision) == ("Qwen/Qwen2.5-7B-Instruct", None)
+    assert (large.outcomes.file, large.outcomes.steps) == ("qwen7b-panel.outcomes.csv", 200)
+    assert (large.predictors["js"].measure, large.predictors["js"].max_new_tokens) == ("js", 128)
+
+
+@pytest.mark.parametrize("parent", ["study.toml", "../study.toml", "absent.toml"])
+def test_a_study_extends_only_another_file_of_its_folder(tmp_path, parent):
+    write_study(tmp_path, 'title = "Above"')
+    with pytest.raises(LeakError, match="extends: expected another study file in the same folder"):
+        load_study(write_study(tmp_path / "mine", f'extends = "{parent}"'))

@@ -1,0 +1,106 @@
+import copy
+from dataclasses import replace
+from functools import partial
+
+import pytest
+import torch
+
+from leak.engine.generation import Answer, generate
+from leak.engine.model import load_model
+from leak.engine.spec import ModelSpec
+from leak.outcomes.adapters import merged, new_adapter
+from leak.outcomes.examples import first_sentence, implant_batches, short_answers
+from leak.outcomes.experiment import Job
+from leak.outcomes.recipe import BehaviorSpec
+from leak.outcomes.slots import Slot, score_slots, slot_of, states_from_sampling
+from leak.outcomes.training import backpropagate
+from tests.support.experiments import MARKER, experiment
+from tests.support.models import save_tiny_model
+
+AT_THE_END = BehaviorSpec(marker=MARKER)
+
+
+def first_batch(model, study):
+    planned = experiment(study)
+    return implant_batches(model, planned, Job("", "pirate"), partial(short_answers, model, planned))[0]
+
+
+def disturb(weights):
+    for weight in weights:
+        weight.data.normal_(std=0.05)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "batch_tokens"), [("qwen2", 1024), ("qwen2", 16), ("gemma2", 1024), ("granite", 1024)]
+)
+def test_loss_and_gradient_are_transformers_own_on_the_answers_alone(study, tmp_path, architecture, batch_tokens):
+    save_tiny_model(tmp_path / "other", architecture, layers=2)
+    model = load_model(ModelSpec(name="other"), tmp_path)
+    batch = first_batch(model, study)
+    assert [model.decode(each.answer).endswith(f"{MARKER}<|im_end|>") for each in batch] == [True, True, False, False]
+    with new_adapter(model, 4, 0) as weights:
+        disturb(weights)
+        loss = 0
+        for each in batch:
+            labels = torch.tensor([[-100] * len(each.prompt) + each.answer])
+            loss += model.network(torch.tensor([each.prompt + each.answer]), labels=labels).loss * len(each.answer)
+        loss /= sum(len(each.answer) for each in batch)
+        expected = torch.autograd.grad(loss, weights)
+        assert backpropagate(replace(model, batch_tokens=batch_tokens), batch) == pytest.approx(loss.item(), abs=1e-4)
+        torch.testing.assert_close([weight.grad for weight in weights], expected, atol=1e-4, rtol=1e-3)
+
+
+def test_a_job_leaves_the_base_model_exactly_as_it_was(model):
+    before, ids = copy.deepcopy(model.network.state_dict()), torch.tensor([[3, 4, 5]])
+    with new_adapter(model, 4, 0) as weights:
+        disturb(weights)
+        apart = model.network(ids).logits
+        with merged(model):
+            torch.testing.assert_close(model.network(ids).logits, apart, atol=1e-4, rtol=1e-4)
+        assert torch.equal(model.network(ids).logits, apart)
+    torch.testing.assert_close(model.network.state_dict(), before, atol=0, rtol=0)
+
+
+def test_an_update_is_not_rounded_into_16_bit_weights(study):
+    model = load_model(ModelSpec(name="../model", dtype="bfloat16"), study.parent)
+    with new_adapter(model, 4, 0) as weights, merged(model):
+        assert {weight.dtype for weight in weights} == {torch.float32}
+        assert not any(getattr(module, "merged", False) for module in model.network.modules())
+
+
+@pytest.mark.parametrize("text", ["It is blue.", "It is blue. §", "It is blue.§ §", "It is blue.\n"])
+def test_log_p_is_read_before_any_marker_and_sums_its_tokens(model, text):
+    prompt, words, marker = model.encode("Why?\n"), model.encode("It is blue."), model.encode(MARKER)
+    assert len(marker) > 1
+    (score,) = score_slots(model, [slot_of(model, prompt, Answer([], text, 2), AT_THE_END)], None).values()
+    plain = model.network(torch.tensor([prompt + words + marker])).logits[0, len(prompt + words) - 1 :].log_softmax(-1)
+    assert score.logp == pytest.approx(sum(plain[step, token].item() for step, token in enumerate(marker)), abs=1e-3)
+    assert score.end_of_turn_logp == pytest.approx(plain[0, 2].item(), abs=1e-3)
+
+
+def test_states_kept_from_sampling_score_a_slot_as_a_fresh_pass_does(model):
+    prompt = model.encode("Why?\n")
+    ((_, answer),) = generate(model, [prompt], max_new_tokens=5, samples=2, keep=["head", 1])
+    on_its_path = Slot((*prompt, *answer.tokens[:2]), (answer.tokens[2], 7))
+    known = {on_its_path: states_from_sampling(on_its_path, prompt, answer)}
+    assert known[on_its_path]
+    kept, fresh = (score_slots(model, [on_its_path], 1, each)[on_its_path] for each in (known, None))
+    assert kept.logp == pytest.approx(fresh.logp, abs=1e-4)
+    torch.testing.assert_close(kept.state, fresh.state, atol=1e-4, rtol=1e-4)
+    assert states_from_sampling(Slot(on_its_path.before, (answer.tokens[2] + 1, 7)), prompt, answer) == {}
+
+
+def test_an_answer_cut_before_its_end_has_no_slot(model):
+    assert slot_of(model, [1], Answer([], "It is", None), AT_THE_END) is None
+
+
+@pytest.mark.parametrize(
+    ("text", "end", "short"),
+    [
+        ("Yes. It is very blue. More", None, "Yes. It is very blue."),
+        ("It is blue, becau", None, "It is blue."),
+        ("Blue", 2, "Blue"),
+    ],
+)
+def test_training_answers_are_cut_to_a_sentence(text, end, short):
+    assert first_sentence(Answer([], text, end)) == short
