@@ -1,0 +1,119 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.stats import spearmanr
+
+from leak.cli.planning import register_study, show_power
+from leak.rules.board import Board
+from leak.rules.candidates import PENALTIES, Rule
+from leak.rules.contest import beats, fit_rule, run_contest
+from leak.rules.fitted import FittedRule
+from leak.rules.heats import BEST, run_heat
+from leak.rules.spec import ContestSpec
+from leak.stats import Cells
+from leak.stats.gains import decide_gain
+from tests.rules.planted import SPEC, slow_forecasts, world
+from tests.support.studies import write_study
+
+ENTRANTS = tuple(SPEC.entrants()[0])
+
+
+@pytest.mark.parametrize(
+    ("kind", "baseline", "holds"),
+    [
+        ("symmetric", "symmetric", False),
+        ("noise", "symmetric", False),
+        ("rank_one", "symmetric", True),
+        ("rank_one", "behavior_blind", False),
+        ("behavior", "behavior_blind", True),
+    ],
+)
+def test_planted_worlds(kind, baseline, holds):
+    match = beats(Cells(world(kind, contexts=18, behaviors=3)), "y", SPEC, baseline)
+    assert (decide_gain(match.evidence).verdict == "supported") == holds
+
+
+@pytest.mark.parametrize("split", ["both", "sources", "targets", "behavior"])
+def test_held_out_outcomes_change_no_forecast(split):
+    board = Board.of(world("behavior", 8), "y", SPEC.columns)
+    row = np.flatnonzero((board.source == 0) & (board.target == 1) & (board.behavior == 0))[0]
+    hidden = {
+        "both": (board.source < 2) | (board.target < 2),
+        "sources": board.source == 0,
+        "targets": board.target == 1,
+        "behavior": board.behavior == 0,
+    }[split]
+    changed = replace(board, y=np.where(hidden, np.random.default_rng(1).normal(0, 50, len(hidden)), board.y))
+    before, after = (run_heat(each, ENTRANTS, split, False) for each in (board, changed))
+    for name in before:
+        assert after[name].values[row] == pytest.approx(before[name].values[row])
+        assert after[name].scores[0, row] == pytest.approx(before[name].scores[0, row])
+        assert not np.allclose(after[name].values, before[name].values)
+
+
+def test_the_fast_fits_equal_a_loop_over_scikit_learn():
+    board = Board.of(world("behavior", 7, noise=1), "y", SPEC.columns)
+    board = replace(board, terms=board.terms[::2], x=board.x[:, ::2])
+    fast = run_heat(board, ENTRANTS, "both", False)["combination"]
+    assert fast.values == pytest.approx(slow_forecasts(board, PENALTIES), abs=1e-6)
+    own = board.behavior == 1
+    assert fast.rho[0, 1] == pytest.approx(spearmanr(fast.scores[0, own], board.y[own])[0])
+
+
+def test_a_jackknife_replicate_is_the_contest_without_that_context():
+    board = Board.of(world("behavior", 8), "y", SPEC.columns)
+    without = replace(board, fitted=~board.touches[3], scored=~board.touches[3])
+    replicate = run_heat(board, ENTRANTS, "both", True)[BEST].rho[4]
+    assert replicate == pytest.approx(run_heat(without, ENTRANTS, "both", False)[BEST].rho[0])
+
+
+def test_the_symmetric_baseline_forecasts_both_directions_alike_and_a_rule_of_ones_own_enters():
+    contest = run_contest(world("rank_one", 8), "y", SPEC, extra=[Rule("mine", "gain + cos", ("gain", "cosine"))])
+    baseline = {(each.source, each.target, each.behavior): each.baseline for each in contest.forecasts}
+    assert list(baseline.values()) == pytest.approx([baseline[t, s, b] for s, t, b in baseline])
+    assert "mine" in [each.name for each in contest.leaderboard]
+    assert "kernel" in [each.name for each in contest.not_entered]
+
+
+def test_symmetric_features_leave_asymmetry_undefined():
+    match = beats(Cells(world("symmetric", 6)), "y", ContestSpec(features={"cosine": ["cos"]}), "symmetric")
+    assert decide_gain(match.evidence).verdict == "undefined"
+
+
+def test_a_stored_rule_ranks_a_new_matrix():
+    rule = FittedRule.model_validate_json(fit_rule(world("rank_one"), "y", SPEC).model_dump_json())
+    new = world("rank_one", behaviors=1, seed=1, noise=0)
+    assert spearmanr(rule.predict(new[rule.columns]), new.y)[0] > 0.97
+
+
+def test_a_contest_is_registered_before_its_outcomes_and_decided_after(tmp_path, run_claims, capsys):
+    table = world("behavior", 10)
+    table["kind"] = np.where(table.target > "c05", "instructed", "ordinary")
+    table = table[table.source <= "c05"]
+    text = """title = "Test"
+        table = [{ file = "features.csv" }, { file = "data.csv" }]
+        [contests.main.features]
+        cosine = ["cos"]
+        prior = ["prior"]
+        [[claims.instruction_breaks_geometry]]
+        id = "instructed"
+        outcome = "y"
+        contest = "main"
+        held_out = { kind = "instructed" }
+        [[claims.rank_one_update]]
+        id = "shift"
+        outcome = "y"
+        predictor = "gain"
+        rival = "cos"
+    """
+    study = write_study(tmp_path / "mine", text, features=table.drop(columns="y"))
+    show_power(str(study))
+    assert "the true gain is 0.05" in " ".join(capsys.readouterr().out.split())
+    register_study(str(study), None)
+    write_study(study.parent, text, data=table[["source", "target", "behavior", "y"]])
+    cases = run_claims("--study", study).cases
+    assert {case["registration"] for case in cases.values()} == {"pre-registered"}
+    assert cases["instructed"]["n"] == 6 * 4 * 2
+    write_study(study.parent, text.replace('["cos"]', '["gain"]'), data=None)
+    assert run_claims("--study", study).cases["instructed"]["registration"] == "amended"
