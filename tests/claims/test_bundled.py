@@ -59,7 +59,8 @@ def test_with_no_network_every_claim_still_has_a_real_case(run_claims, monkeypat
     cases = run.results["claims"]
     assert {case["study"] for case in cases} == set(bundled_studies())
     decided = [case for case in cases if case["verdict"] != "not_run"]
-    assert {case["claim"] for case in decided} == set(CLAIMS)
+    # No published table holds an activation shift.
+    assert {case["claim"] for case in decided} == set(CLAIMS) - {"rank_one_update"}
     assert {case["registration"] for case in decided} == {"re-analysis"}
     assert {case["registration"] for case in cases if case["study"] == "smollm2-marker"} == {"pre-registered"}
     notes = {case["study"]: case["note"] for case in cases if case["verdict"] == "not_run"}
