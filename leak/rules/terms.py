@@ -53,7 +53,7 @@ def with_distances_to_default(frame: pd.DataFrame, columns: Sequence[str], defau
     is_default = {side: fold_all(frame[side]) == fold(default) for side in SIDES}
     if not (is_default["source"] | is_default["target"]).any():
         raise LeakError(f"default_context: no row has {default!r}; {suggestion(default, set(frame['target']))}")
-    derived = {}
+    derived: dict[str, pd.Series[float]] = {}
     for name, values in zip(columns, numbers(frame, columns), strict=True):
         column = pd.Series(values, index=frame.index)
         as_target = column[is_default["source"]].groupby(frame["target"]).mean()
