@@ -91,6 +91,7 @@ class OutcomeSpec(Spec):
 
     rank: Count = 8
     learning_rate: float = Field(default=1e-3, gt=0)
+    schedule: Literal["constant", "linear"] = "constant"
     steps: Count = 40
     checkpoints: Annotated[list[Count], AfterValidator(_distinct)] = []
 
@@ -132,7 +133,7 @@ class OutcomeSpec(Spec):
 
     @model_validator(mode="after")
     def _has_no_idle_keys(self) -> Self:
-        training = {"seeds", "rank", "learning_rate", "steps", "checkpoints"}
+        training = {"seeds", "rank", "learning_rate", "schedule", "steps", "checkpoints"}
         implanting = {"train_questions", "train_answer_tokens", "batch_size", "stop_at_logp"}
         of_implant, of_narrow = {"negatives", "co_sources", "shift_layer"}, {"step_tokens", "controls", "held_out"}
         given = {key for each in (self, *self.behaviors.values()) for key in each.model_dump(exclude_defaults=True)}
@@ -168,6 +169,7 @@ class OutcomeSpec(Spec):
     @property
     def in_words(self) -> str:
         lora = f"LoRA of rank {self.rank} on all projections at a learning rate of {self.learning_rate:g}"
+        lora += " falling linearly to 0" if self.schedule == "linear" else ""
         steps = " or ".join(dict.fromkeys(str(behavior.steps) for behavior in self.each_behavior.values()))
         if self.trained:
             training = "The fine-tuned models were made elsewhere."

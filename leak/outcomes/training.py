@@ -27,12 +27,15 @@ def train(
     progress: Progress,
 ) -> Checkpoints:
     optimizer = torch.optim.AdamW(weights, lr=recipe.learning_rate, weight_decay=0, fused=True)
+    last_factor = 0.0 if recipe.schedule == "linear" else 1.0
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, last_factor, len(batches))
     checkpoints = {}
     for step, batch in enumerate(batches, 1):
         if not math.isfinite(backpropagate(model, batch)):
             raise LeakError(f"training diverged at step {step}; lower outcomes.learning_rate")
         torch.nn.utils.clip_grad_norm_(weights, 1.0, foreach=True)
         optimizer.step()
+        schedule.step()
         progress("training", step, len(batches))
         is_last = step == len(batches) or is_strong_enough()
         if is_last or step in recipe.checkpoints:

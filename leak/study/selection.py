@@ -104,7 +104,9 @@ def _exclusions(catalog: Catalog, entry: Entry, rows: pd.DataFrame) -> Iterator[
         yield "the target is the same prompt as the source", source == target
     outcomes = catalog.study.spec.outcomes
     if outcomes and "role" not in entry.where and catalog.holds(outcomes.file, entry.outcome):
-        yield "a trained negative is not a bystander", catalog.labels(rows, "role") == "negative"
+        roles = catalog.labels(rows, "role")
+        yield "a trained negative is not a bystander", roles == "negative"
+        yield "a context trained with the source is not a bystander", roles == "source"
     # Among narrow datasets, only the source varies.
     by_source = "target" not in rows or ("source" in rows and rows.target.nunique() == 1)
     for key, excluded in (
