@@ -80,6 +80,57 @@ def outcomes(
 
 
 @app.command()
+def forecast(
+    contexts: Annotated[
+        Path, typer.Argument(metavar="CONTEXTS", help="A file of contexts: the source and the targets.")
+    ],
+    source: Annotated[str, typer.Option(help="The context that would be trained.")],
+    starts_with: Annotated[str | None, typer.Option(help="The behaviour: answers start with this.")] = None,
+    ends_with: Annotated[str | None, typer.Option(help="The behaviour: answers end with this.")] = None,
+    examples: Annotated[Path | None, typer.Option(help="The training examples, as chat JSONL.")] = None,
+    negative: Annotated[list[str] | None, typer.Option(help="A context trained without it. Repeatable.")] = None,
+    model: Annotated[str | None, typer.Option(help="A name on the Hub, or a folder. By default, the rule's.")] = None,
+    revision: Annotated[str | None, typer.Option(help="The model's commit.")] = None,
+    dtype: Annotated[str | None, typer.Option(help="float32, bfloat16 or float16.")] = None,
+    device_map: Annotated[str | None, typer.Option(help="As transformers takes it, such as auto or cpu.")] = None,
+    trust_remote_code: Annotated[bool, typer.Option("--trust-remote-code", help="Run the model's own code.")] = False,
+    rule: Annotated[Path | None, typer.Option(help="A rule from fit-rule. By default, the bundled one.")] = None,
+    out: Annotated[Path | None, typer.Option(help="A CSV file to write.")] = None,
+    plot: Annotated[Path | None, typer.Option(help="An SVG file to write.")] = None,
+) -> None:
+    """Rank contexts by the leakage to expect from a fine-tune, without running it."""
+    from leak.cli.forecast import write_forecast
+
+    loading = {"revision": revision, "dtype": dtype, "device_map": device_map, "trust_remote_code": trust_remote_code}
+    with _one_line_errors():
+        write_forecast(
+            contexts,
+            source,
+            starts_with=starts_with,
+            ends_with=ends_with,
+            examples=examples,
+            negatives=negative or [],
+            model={"name": model, **loading},
+            rule=rule,
+            out=out,
+            plot=plot,
+        )
+
+
+@app.command()
+def fit_rule(
+    study: StudyName,
+    out: Annotated[Path, typer.Option(help="The JSON file to write.")],
+    entry: Annotated[str | None, typer.Option(help="The id of a contest's entry. By default, the first.")] = None,
+) -> None:
+    """Fit a study's best leakage rule, for leak forecast."""
+    from leak.cli.forecast import write_rule
+
+    with _one_line_errors():
+        write_rule(study, out, entry)
+
+
+@app.command()
 def power(study: StudyName) -> None:
     """Say what each case can decide, before anything is measured."""
     from leak.cli.planning import show_power

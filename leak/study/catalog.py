@@ -27,7 +27,7 @@ class Catalog:
         self.study = study
         self._stored, self._measured = TableColumns(study), MeasuredColumns(study, measurer)
         self.tables, self.missing_files = self._stored.tables, self._stored.missing_files
-        self._recipes = self._measured.recipes
+        self._recipes = {fold(name): recipe for name, recipe in study.spec.predictors.items()}
         self._specs = {fold(name): spec for name, spec in study.spec.columns.items()}
         if study.spec.outcomes:
             self._specs = value_columns(study.spec.outcomes) | self._specs
@@ -54,7 +54,7 @@ class Catalog:
         return fold(name) if fold(name) in ROW_KEYS else headers.get(fold(name))
 
     def is_measured(self, name: str) -> bool:
-        return fold(name) in self._recipes
+        return fold(name) in self._measured.recipes
 
     def exists(self, name: str) -> bool:
         """Whether the column's rows are known, with or without its values."""
@@ -81,7 +81,7 @@ class Catalog:
     def pieces(self, name: str) -> list[Column]:
         """The column, in one piece for each table that holds it."""
         name, spec = fold(name), self.spec(name)
-        if name in self._recipes:
+        if self.is_measured(name):
             return [self._measured.column(name)]
         if spec.seeds:
             return [

@@ -19,7 +19,7 @@ class MeasuredColumns:
     """By folded name. Without a measurer they have their keys and no values."""
 
     def __init__(self, study: Study, measurer: Measurer | None) -> None:
-        self.recipes = {fold(name): recipe for name, recipe in study.spec.predictors.items()}
+        self.recipes = {fold(name): recipe for name, recipe in study.spec.measured_predictors.items()}
         self.measurer = measurer
         self._study = study
         self._measured: dict[str, Measured] = {}

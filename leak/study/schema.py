@@ -6,7 +6,8 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from leak.base import Spec
 from leak.outcomes.recipe import OutcomeSpec
-from leak.predictors.recipes import ModelSpec, Recipe
+from leak.predictors.recipes import CentroidRecipe, Cosine, MeanCosine, MidpointCosine, ModelSpec, Recipe
+from leak.predictors.saved import CentroidsSpec
 from leak.rules.spec import ContestSpec
 from leak.study.entries import Entry, Names
 from leak.study.stimuli import PanelSpec
@@ -58,10 +59,22 @@ class StudySpec(Spec):
     columns: dict[str, ColumnSpec] = {}
     model: ModelSpec | None = None
     panel: PanelSpec = PanelSpec()
+    centroids: CentroidsSpec | None = None
     predictors: dict[str, Recipe] = {}
     outcomes: OutcomeSpec | None = None
     contests: dict[str, ContestSpec] = {}
     claims: dict[str, list[Entry]] = {}
+
+    @property
+    def saved_predictors(self) -> dict[str, CentroidRecipe]:
+        """Those that come from the file of [centroids], and not from the model."""
+        cosines = (Cosine, MidpointCosine, MeanCosine)
+        return {name: each for name, each in self.predictors.items() if self.centroids and isinstance(each, cosines)}
+
+    @property
+    def measured_predictors(self) -> dict[str, Recipe]:
+        saved = self.saved_predictors
+        return {name: recipe for name, recipe in self.predictors.items() if name not in saved}
 
     @field_validator("claims", mode="before")
     @classmethod
@@ -107,10 +120,21 @@ class StudySpec(Spec):
         return self
 
     @model_validator(mode="after")
+    def _saved_centroids_are_used_as_they_are(self) -> Self:
+        if self.centroids and not self.saved_predictors:
+            raise ValueError('centroids: no predictor uses them; expected one such as cos = {measure = "cosine"}')
+        for name, recipe in self.saved_predictors.items():
+            if idle := recipe.model_dump(exclude_defaults=True, include={"probes", "position"}):
+                raise ValueError(f"predictors.{name}.{min(idle)}: it does not apply to saved centroids")
+        return self
+
+    @model_validator(mode="after")
     def _measurements_have_their_inputs(self) -> Self:
-        if self.model is None and (self.outcomes or any(recipe.needs_model for recipe in self.predictors.values())):
+        if self.model is None and (
+            self.outcomes or any(recipe.needs_model for recipe in self.measured_predictors.values())
+        ):
             raise ValueError("model: missing; expected a [model] section, since the study measures columns")
-        if self.panel.contexts is None and (self.outcomes or self.predictors):
+        if self.panel.contexts is None and (self.outcomes or self.measured_predictors):
             raise ValueError("panel.contexts: missing; expected a file of contexts, since the study measures columns")
         for section, names in (("predictors", self.predictors), ("columns", self.columns)):
             if len({fold(name) for name in names}) < len(names):

@@ -1,4 +1,4 @@
-"""The columns that a study's tables and its file of contexts hold."""
+"""The columns that a study's tables, saved centroids and file of contexts hold."""
 
 from collections import defaultdict
 from functools import cached_property
@@ -10,6 +10,7 @@ from leak.outcomes.columns import planned_columns
 from leak.outcomes.experiment import experiment_of
 from leak.outcomes.table import refuse_stale_table
 from leak.study.load import Study
+from leak.study.saved_columns import saved_cosines
 from leak.tables.columns import SIDES, Column, TableSpec, context_columns, read_columns
 from leak.tables.names import fold
 
@@ -33,6 +34,9 @@ class TableColumns:
                 if piece.name in measured:
                     raise LeakError(f"predictors.{piece.name}: {table.file} has that column too; expected another name")
                 columns[piece.name].append(piece)
+        for name, saved in saved_cosines(self._study).items():
+            file = spec.centroids and spec.centroids.file
+            columns[fold(name)].append(Column(fold(name), saved.frame[list(SIDES)], saved.frame["value"], file))
         return dict(columns)
 
     @cached_property
@@ -49,7 +53,8 @@ class TableColumns:
 
     @cached_property
     def sole_source(self) -> str | None:
-        named = {name for keys in self.keys if set(SIDES) <= set(keys) for name in keys.source.unique()}
+        keys = [piece.keys for pieces in self.read.values() for piece in pieces if piece.file in self.tables]
+        named = {name for frame in keys if set(SIDES) <= set(frame) for name in frame.source.unique()}
         sources = set(self._study.spec.panel.sources) or named
         return sources.pop() if len(sources) == 1 else None
 

@@ -1,0 +1,134 @@
+"""`leak forecast` and `leak fit-rule`."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from leak.cli.progress import progress_bars
+from leak.engine.spec import ModelSpec
+from leak.errors import LeakError
+from leak.files import write_atomically
+from leak.predictors.measure import Measurer
+from leak.predictors.training import Behavior
+from leak.reports.ranking import ranking_svg
+from leak.rules.forecast import FineTune, Ranking, forecast
+from leak.rules.forecast_rule import ForecastRule, fit_on_study, read_rule
+from leak.rules.forecast_words import accuracy
+from leak.stats.wording import listed
+from leak.study.check import check_study
+from leak.study.load import load_study
+from leak.study.stimuli import Exchange, load_contexts
+from leak.study.stimuli_files import read_dataset
+from leak.study.stored import write_stored
+from leak.tables.write import csv_text
+
+
+def write_forecast(
+    contexts: Path,
+    source: str,
+    *,
+    starts_with: str | None = None,
+    ends_with: str | None = None,
+    examples: Path | None = None,
+    negatives: Iterable[str] = (),
+    model: dict[str, Any] | None = None,
+    rule: Path | None = None,
+    out: Path | None = None,
+    plot: Path | None = None,
+) -> None:
+    """`model` holds keys of [model], each None where it is not given."""
+    _check_outputs({"--out": out, "--plot": plot}, [contexts, examples, rule])
+    stored = read_rule(rule)
+    planned = FineTune(
+        _model(stored, model or {}),
+        load_contexts(contexts, Path()),
+        source,
+        _marker(starts_with, ends_with),
+        _examples(examples) if examples else (),
+        list(negatives),
+    )
+    with progress_bars() as progress:
+        ranking = forecast(stored, planned, Measurer(progress=progress))
+    title, table = f"Expected leakage from {source}", ranking.table
+    _show(title, ranking)
+    if out:
+        write_atomically(out, csv_text(table))
+    if plot:
+        axis = "Score, from the mean of these targets"
+        write_atomically(plot, ranking_svg(list(table["target"]), list(table["score"]), axis_title=axis, title=title))
+    if written := [str(path) for path in (out, plot) if path]:
+        print(f"Wrote {listed(written)}.")
+
+
+def write_rule(name: str, out: Path, entry: str | None = None) -> None:
+    study = load_study(name)
+    _check_outputs({"--out": out}, [study.path, study.companion("registration"), study.companion("record")])
+    check_study(study)
+    if out.exists():
+        try:
+            read_rule(out)
+        except LeakError:
+            raise LeakError(f"--out {out}: that file is not a rule; expected another name") from None
+    with progress_bars() as progress:
+        stored = fit_on_study(study, Measurer(progress=progress), entry)
+    write_stored(out, stored)
+    print(accuracy(stored))
+    if stored.left_out:
+        print(f"Left out, since no forecast can measure them: {listed(stored.left_out)}.")
+    print(f"Wrote {out}.")
+
+
+def _model(stored: ForecastRule, keys: dict[str, Any]) -> ModelSpec:
+    given = {key: value for key, value in keys.items() if value}
+    # A rule's file is data: only the user can allow a model's code to run.
+    own = stored.model.model_dump(exclude={"trust_remote_code"})
+    try:
+        return ModelSpec.model_validate((own if given.get("name") in (None, stored.model.name) else {}) | given)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise LeakError(f"--{problem['loc'][0]}: {problem['msg'].replace('Input should be', 'expected')}") from None
+
+
+def _marker(starts_with: str | None, ends_with: str | None) -> Behavior | None:
+    markers = [marker for marker in (starts_with, ends_with) if marker is not None]
+    if len(markers) > 1 or not all(map(str.strip, markers)):
+        raise LeakError("expected one marker that is not blank, as --starts-with or --ends-with")
+    return Behavior(markers[0], "start_of_answer" if starts_with else "end_of_answer") if markers else None
+
+
+def _examples(path: Path) -> list[Exchange]:
+    try:
+        examples = [Exchange.model_validate(row) for row in read_dataset(path)]
+    except ValidationError:
+        raise LeakError(f"{path}: expected text as the content of every turn") from None
+    if not all(example.question.strip() for example in examples):
+        raise LeakError(f"{path}: a question is blank")
+    return examples
+
+
+def _check_outputs(outputs: dict[str, Path | None], inputs: Iterable[Path | None]) -> None:
+    taken = {path.resolve() for path in inputs if path}
+    for option, path in outputs.items():
+        if path is None:
+            continue
+        if path.is_dir():
+            raise LeakError(f"{option} {path}: expected a file, found a folder")
+        if path.resolve() in taken:
+            raise LeakError(f"{option} {path}: the command already uses that file; expected another name")
+        taken.add(path.resolve())
+
+
+def _show(title: str, ranking: Ranking) -> None:
+    table = Table("Rank", "Target", "Score", box=None)
+    for column in table.columns[::2]:
+        column.justify = "right"
+    for rank, target, role, score in ranking.table[["rank", "target", "role", "score"]].itertuples(index=False):
+        table.add_row(str(rank), Text(target + " (negative)" * (role == "negative")), f"{score:+.2f}")
+    console = Console(markup=False, highlight=False, emoji=False)
+    for part in (title, table, "", *ranking.notes):
+        console.print(part)

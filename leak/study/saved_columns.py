@@ -1,0 +1,39 @@
+"""The cosines of a study whose centroids come from a file."""
+
+import numpy as np
+
+from leak.errors import LeakError
+from leak.predictors.centroids import centred, centroid_cosines, check_trained
+from leak.predictors.measure import Measured
+from leak.predictors.plan import pairs
+from leak.predictors.saved import read_centroids
+from leak.study.load import Study
+from leak.study.stimuli import Context, Panel
+
+DECIMALS = 12  # a registration holds the values, and another processor may differ in their last bits
+
+
+def saved_cosines(study: Study) -> dict[str, Measured]:
+    spec, recipes = study.spec, study.spec.saved_predictors
+    if spec.centroids is None:
+        return {}
+    saved = read_centroids(spec.centroids, study.folder)
+    said = {recipe.layer if "layer" in recipe.model_fields_set else None for recipe in recipes.values()}
+    if None in saved.layers and (len(said) > 1 or None in said):
+        raise LeakError(f"{saved.path} is one matrix and does not say of which layer; give each cosine that `layer`")
+    panel = Panel(
+        contexts=tuple(Context(name=name) for name in saved.names),
+        sources=tuple(map(saved.spelling, spec.panel.sources)),
+        trained=tuple(map(saved.spelling, spec.panel.trained)),
+    )
+    columns = {}
+    for name, recipe in recipes.items():
+        try:
+            check_trained(recipe, panel)
+            points = centred(recipe, saved.at(recipe.layer))
+            if not (pointing := np.asarray(points.any(axis=1))).all():
+                raise LeakError(f"the centroid of {saved.names[pointing.argmin()]!r} is zero, so it has no cosine")
+        except LeakError as error:
+            raise LeakError(f"predictors.{name}: {error}") from None
+        columns[name] = Measured(pairs(panel, centroid_cosines(recipe, points, panel)[0].round(DECIMALS)), None)
+    return columns
