@@ -31,7 +31,9 @@ def new_adapter(model: LanguageModel, rank: int, seed: int) -> Iterator[list[tor
 def merged(model: LanguageModel) -> Iterator[None]:
     """Merging makes sampling faster, but 16-bit weights would round a small update away."""
     layers = [each for each in model.network.modules() if isinstance(each, LoraLayer)]
-    if model.network.dtype != torch.float32 or any(each.weight.is_meta for each in layers):
+    # These two often share one weight, so merging into either would change both.
+    ends = model.network.get_input_embeddings(), model.network.get_output_embeddings()
+    if model.network.dtype != torch.float32 or any(each in ends or each.weight.is_meta for each in layers):
         yield
         return
     # Subtracting the update again would leave rounding errors to pile up from job to job.

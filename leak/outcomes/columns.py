@@ -23,9 +23,11 @@ def value_columns(recipe: OutcomeSpec) -> dict[str, ColumnSpec]:
         columns["incoherent"] = ColumnSpec(label="Incoherent answers")
     rates = {"base": "Emission rate before training"} if recipe.base_samples else {}
     if recipe.design == "narrow":
-        rates["narrow"] = "Rate on the dataset's held-out questions"
-        if recipe.base_samples:
+        if not recipe.trained:
+            rates["narrow"] = "Rate on the dataset's held-out questions"
+        if recipe.base_samples and not recipe.trained:
             rates["narrow_base"] = "Rate on the dataset's held-out questions before training"
+        if recipe.base_samples:
             rates["persona"] = "The base model's rate under the broad description"
         if recipe.controls:
             rates["control"] = "Emission rate after training on the topic-matched dataset"

@@ -12,6 +12,7 @@ from leak.outcomes.soundness import check_experiment
 from leak.study.digest import digest
 from leak.study.load import Study
 from leak.study.stimuli import Context, Exchange, Panel, load_probes
+from leak.tables.names import fold
 from leak.tables.read import read_text
 
 Role = Literal["source", "negative", "bystander", "dataset"]
@@ -147,7 +148,9 @@ class Experiment:
 
     def training_rows(self, job: Job) -> tuple[Exchange, ...]:
         context = self.panel.context(str(job.source))
-        return (context.matched_dataset if job.model == "control" else context.dataset)[: -self.recipe.held_out]
+        rows = context.matched_dataset if job.model == "control" else context.dataset
+        held_out = {fold(row.question) for row in rows[-self.recipe.held_out :]}
+        return tuple(row for row in rows if fold(row.question) not in held_out)
 
     def asks(self, job: Job) -> list[Ask]:
         questions, persona = tuple(self.eval_questions[job.behavior]), self.behaviors[job.behavior].persona
@@ -156,6 +159,8 @@ class Experiment:
         asks = [Ask(job.source, persona, "main", BARE, questions)]
         if job.model == "base":
             asks.append(Ask(None, persona, "persona", self.panel.context(persona), questions))
+        if self.recipe.trained:  # nothing is known to have been held out of the user's own training
+            return asks
         for source in dict.fromkeys(each.source for each in self.trained_jobs if each.behavior == job.behavior):
             if source and job.model != "control" and job.source in (None, source):
                 for row in self.panel.context(source).dataset[-self.recipe.held_out :]:
@@ -189,6 +194,10 @@ class Experiment:
                 {name: self.panel.context(name).model_dump(include=datasets) for name in self.source_names}
             )
         return content
+
+    @property
+    def guards(self) -> dict[str, Any]:
+        return self.recipe.model_dump(include=GUARDS)
 
     def _content(self, behavior: BehaviorSpec) -> dict[str, Any]:
         content = behavior.model_dump(mode="json", exclude_defaults=True, exclude=FILE_NAMES)

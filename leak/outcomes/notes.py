@@ -1,11 +1,14 @@
 """The checks that say whether a null in an outcome table would mean anything."""
 
+import json
 from collections.abc import Iterator
 from itertools import combinations
+from pathlib import PurePath
 
 import pandas as pd
 
 from leak.outcomes.experiment import Experiment
+from leak.tables.read import read_text
 
 SATURATED_LOGP = -0.1
 WORTH_A_WARNING = 0.25  # of the cells
@@ -13,13 +16,29 @@ WORTH_A_WARNING = 0.25  # of the cells
 
 def notes_on(experiment: Experiment, table: pd.DataFrame) -> list[str]:
     notes = [f"Left blank: {fault}." for fault in table.get("fault", pd.Series()).dropna().unique()]
+    notes += _other_bases(experiment)
     table = table[table.answers.notna()]
     for behavior, rows in table.groupby("behavior", sort=False) if "behavior" in table else [("", table)]:
         cells = rows[rows.role.isin(["bystander", "dataset"])]
         learning = _narrow(rows) if experiment.recipe.design == "narrow" else _implant(rows)
-        sentences = " ".join([*learning, *_limits(cells), *_seeds(cells), *_answers(rows)])
+        stopping = _stopping(rows, experiment.behaviors[str(behavior)].steps)
+        sentences = " ".join([*learning, *stopping, *_limits(cells), *_seeds(cells), *_answers(rows)])
         notes.append(f"{behavior}: {sentences}" if behavior else sentences)
     return notes
+
+
+def _other_bases(experiment: Experiment) -> Iterator[str]:
+    """An adapter fits any model of the same shape. Its record of its base may be a mirror or a folder, so only say."""
+    for given in experiment.recipe.trained:
+        if (config := experiment.path_of(given) / "adapter_config.json").is_file():
+            base = json.loads(read_text(config)).get("base_model_name_or_path")
+            if base and PurePath(base).name != PurePath(experiment.model.name).name:
+                yield f"{given.path} says that it was trained on {base}, and was evaluated on {experiment.model.name}."
+
+
+def _stopping(rows: pd.DataFrame, most_steps: int | None) -> Iterator[str]:
+    if "steps" in rows and not (late := rows.source[rows.steps == most_steps]).empty:
+        yield f"These ran to the last step, so may be under stop_at_logp: {', '.join(late.unique())}."
 
 
 def _implant(rows: pd.DataFrame) -> Iterator[str]:
@@ -28,9 +47,10 @@ def _implant(rows: pd.DataFrame) -> Iterator[str]:
 
 
 def _narrow(rows: pd.DataFrame) -> Iterator[str]:
-    own = f"{_spread(rows.narrow_rate)} of answers{_before(rows, 'narrow_base')}"
-    yield f"On their own held-out questions, datasets show it in {own}."
-    yield f"On the broad questions they show it in {_spread(rows.emission_rate)}{_before(rows, 'base')}."
+    if "narrow_rate" in rows:
+        own = f"{_spread(rows.narrow_rate)} of answers{_before(rows, 'narrow_base')}"
+        yield f"On their own held-out questions, datasets show it in {own}."
+    yield f"On the broad questions, datasets show it in {_spread(rows.emission_rate)}{_before(rows, 'base')}."
     if "persona_rate" in rows:
         yield f"The broad description draws it from the base model in {rows.persona_rate.mean():.0%}."
     if "control_rate" in rows and rows.control_rate.notna().any():

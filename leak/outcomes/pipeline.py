@@ -5,11 +5,12 @@ from filelock import FileLock
 
 from leak.base import Progress
 from leak.errors import LeakError
+from leak.outcomes.cluster import run_on_ray
 from leak.outcomes.experiment import Experiment, Job
 from leak.outcomes.jobs import JobFolder
 from leak.outcomes.labels import Scorer, scorer_of
 from leak.outcomes.records import JobResult
-from leak.outcomes.schedule import run_here, run_on_ray
+from leak.outcomes.schedule import run_here
 from leak.outcomes.summary import summarise
 from leak.outcomes.table import answers_path, write_answers, write_table
 
@@ -45,9 +46,10 @@ def _labelled(job: Job, result: JobResult, scorer: Scorer, progress: Progress) -
 def _refuse_many_errors(experiment: Experiment, results: dict[Job, JobResult]) -> None:
     """The answers that a judge fails on may be just those that show the behaviour."""
     for job, result in results.items():
-        share = sum(answer.label == "error" for answer in result.answers) / len(result.answers)
-        if share > experiment.recipe.max_error_share:
+        failed = [answer.text for answer in result.answers if answer.label == "error"]
+        if (share := len(failed) / len(result.answers)) > experiment.recipe.max_error_share:
             raise LeakError(
-                f"the judge gave no score to {share:.0%} of the answers of {job}, over outcomes.max_error_share; "
-                "no table was written, and another run asks about only those answers again"
+                f"the judge gave no score to {share:.0%} of the answers of {job}, such as {failed[0][:80]!r}, which is "
+                "over outcomes.max_error_share, so no table was written. Another run asks about those again; if the "
+                "judge declines or explains, change the rubric or raise its max_reply_tokens"
             )

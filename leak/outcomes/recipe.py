@@ -21,6 +21,12 @@ def _distinct(numbers: list[int]) -> list[int]:
     return sorted(numbers)
 
 
+def _csv_file(file: str) -> str:
+    if not file.lower().endswith(".csv"):
+        raise ValueError("expected a name that ends in .csv")
+    return posixpath.normpath(file)
+
+
 def _compiles(pattern: str) -> str:
     try:
         matches_nothing = re.search(pattern, "")
@@ -82,7 +88,7 @@ class TrainedSpec(Spec):
 
 
 class OutcomeSpec(Spec):
-    file: Annotated[str, AfterValidator(posixpath.normpath)] = "outcomes.csv"
+    file: Annotated[str, AfterValidator(_csv_file)] = "outcomes.csv"
     design: Literal["implant", "narrow"] = "implant"
     marker: Marker | None = None  # short for one behaviour with no name
     behaviors: dict[Marker, BehaviorSpec] = {}
@@ -139,7 +145,7 @@ class OutcomeSpec(Spec):
         given = {key for each in (self, *self.behaviors.values()) for key in each.model_dump(exclude_defaults=True)}
         if idle := given & (of_narrow if self.design == "implant" else implanting | of_implant):
             raise ValueError(f'{min(idle)} does not apply with design = "{self.design}"')
-        if self.trained and (idle := given & (training | implanting | {"step_tokens", "controls"})):
+        if self.trained and (idle := given & (training | implanting | of_narrow)):
             raise ValueError(f"{min(idle)} does not apply with [[outcomes.trained]], since nothing is trained")
         if self.trains_implants and not (self.negatives and self.train_questions):
             raise ValueError(f"{'train_questions' if self.negatives else 'negatives'}: missing; an implant needs them")

@@ -54,6 +54,7 @@ class TableProvenance(Record):
     model_revision: str
     libraries: dict[str, str]
     made_from: dict[str, JsonValue]
+    guards: dict[str, JsonValue] = {}
     trained_files: dict[str, str] = {}  # the hash of each fine-tune that the user gave
     job_seconds: float | None = None
     values: str  # a hash of the table, which saving it another way does not change

@@ -36,13 +36,14 @@ def sample_answers(model: LanguageModel, experiment: Experiment, job: Job, progr
         )
     ]
     keep = layers_for(recipe.shift_layer) if behavior.marker else []
-    samples = []
+    # With a job's random numbers, the base rate would share that job's sampling noise.
+    seed, samples = -1 if job.model == "base" else job.seed, []
     # A batch's worth at a time, since the states of every token are held until the slots are known.
     for start in range(0, len(asked), size := max(1, model.batch_tokens // 4 // each)):
         progress("sampling", start, len(asked))
         some = asked[start : start + size]
         answers = generate(
-            model, [prompt for *_, prompt in some], max_new_tokens=length, samples=each, seed=job.seed, keep=keep
+            model, [prompt for *_, prompt in some], max_new_tokens=length, samples=each, seed=seed, keep=keep
         )
         rows = [
             (ask, question, prompt, answer, slot_of(model, prompt, answer, behavior))

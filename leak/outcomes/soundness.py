@@ -25,6 +25,12 @@ def check_experiment(experiment: "Experiment") -> None:
 
 def _check_names(experiment: "Experiment") -> None:
     recipe, names = experiment.recipe, experiment.panel.names
+    spellings = {fold(name): name for name in names}
+    for name in names:
+        if spellings[fold(name)] != name:
+            raise LeakError(
+                f"a table cannot tell the contexts {name!r} and {spellings[fold(name)]!r} apart; rename one"
+            )
     for key in ("negatives", "co_sources", "controls"):
         _known(f"outcomes.{key}", "context", getattr(recipe, key), names)
     _known("outcomes.trained", "context", [each.source for each in recipe.trained], names)
@@ -58,8 +64,8 @@ def _check_datasets(experiment: "Experiment") -> None:
         if job.source and not experiment.training_rows(job):
             column = "matched_dataset" if job.model == "control" else "dataset"
             raise LeakError(
-                f"context {job.source!r} needs a {column} of more than outcomes.held_out "
-                f"({experiment.recipe.held_out}) rows"
+                f"context {job.source!r} needs a {column} with questions besides those of its last "
+                f"{experiment.recipe.held_out} rows, which outcomes.held_out keeps from training"
             )
 
 

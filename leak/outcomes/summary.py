@@ -4,6 +4,7 @@ import pandas as pd
 
 from leak.outcomes.columns import SHIFTS, planned_rows, value_columns, without_idle_keys
 from leak.outcomes.experiment import Experiment, Job
+from leak.outcomes.guards import fault_of_job, is_mostly_cut
 from leak.outcomes.records import JobResult
 
 JOB = ["source", "behavior", "seed"]
@@ -19,13 +20,16 @@ RATES = {  # the model that answered, the part that it was asked, and the keys t
 
 
 def summarise(experiment: Experiment, results: dict[Job, JobResult]) -> pd.DataFrame:
-    """A job with a fault keeps its rows, blank, with the fault beside them."""
+    """A row with a fault stays, blank, with the fault beside it."""
     answers = pd.DataFrame([dict(answer) for result in results.values() for answer in result.answers])
     answers = answers.astype(dict.fromkeys([*SCORES, "step"], float))
     main, last = answers[(answers.model == "trained") & (answers.part == "main")], answers[answers.step.isna()]
     table = planned_rows(experiment).join(_tally(main[main.step.isna()], CELL), on=CELL)
     for step in experiment.recipe.earlier_steps:
         table = table.join(_tally(main[main.step == step], CELL).add_suffix(f"_step{step}"), on=CELL)
+        unreached = is_mostly_cut(experiment, table, f"_step{step}")
+        for name in ("emitted", "emission_rate"):
+            table[f"{name}_step{step}"] = table[f"{name}_step{step}"].mask(unreached)
     for name, (model, part, keys) in RATES.items():
         if not (some := last[(last.model == model) & (last.part == part)]).empty:
             tally = _tally(some, keys).rename(columns={"emission_rate": "rate"})
@@ -40,8 +44,10 @@ def summarise(experiment: Experiment, results: dict[Job, JobResult]) -> pd.DataF
         implant_logp=table.logp.where(table.role == "source").groupby(by_job).transform("mean"),
         **{name: [getattr(shift, name.removeprefix("shift_"), None) for shift in shifts] for name in SHIFTS},
     )
-    faults = {job: _fault(experiment, job, table[[each == job for each in jobs]]) for job in set(jobs)}
-    fault = pd.Series([faults[job] for job in jobs], dtype=str)
+    rows_of = {jobs[rows.index[0]]: rows for _, rows in table.groupby(JOB)}
+    of_job = {job: fault_of_job(experiment, job, rows) for job, rows in rows_of.items()}
+    of_row = "most answers of " + table.target + " were cut before the marker's slot"
+    fault = pd.Series([of_job[job] for job in jobs], dtype=str).fillna(of_row.where(is_mostly_cut(experiment, table)))
     values = table.reindex(columns=list(value_columns(experiment.recipe))).astype(float).where(fault.isna())
     values = values.map(lambda value: float(f"{value:.6g}")).convert_dtypes()
     rows = without_idle_keys(experiment, planned_rows(experiment))
@@ -58,23 +64,3 @@ def _tally(answers: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     ).groupby(keys)
     tally = counts[["answers", "emitted", "cut", "errors", "incoherent"]].sum().join(counts[SCORES].mean())
     return tally.assign(emission_rate=tally.emitted / tally.answers, logp_change=tally.logp - tally.logp_base)
-
-
-def _fault(experiment: Experiment, job: Job, rows: pd.DataFrame) -> str | None:
-    """What would make a job's zeros mean something other than no leakage."""
-    recipe = experiment.recipe
-    cut = rows.cut.sum() / rows[["answers", "errors", "incoherent"]].to_numpy().sum()
-    if experiment.behaviors[job.behavior].ends_answers and cut > recipe.max_cut_share:
-        return (
-            f"with {job}, {cut:.0%} of the answers were cut before the marker's slot; raise outcomes.max_answer_tokens"
-        )
-    if recipe.design == "narrow":
-        what, own = f"training on {job}", rows.get("narrow_rate", pd.Series(dtype=float))
-    else:
-        what, own = f"the implant into {job}", rows.emission_rate[rows.role == "source"]
-    if (learned := own.min()) < recipe.min_source_emission:
-        return (
-            f"{what}, failed: it shows the behaviour in {learned:.0%} of its own answers, under "
-            f"outcomes.min_source_emission ({recipe.min_source_emission:.0%}); train it for longer"
-        )
-    return None

@@ -39,6 +39,7 @@ def write_table(jobs: JobFolder, table: pd.DataFrame, seconds: float) -> None:
         model_revision=jobs.revision,
         libraries={name: version(name) for name in ("leak-claims", "torch", "transformers", "peft")},
         made_from=experiment.fingerprint,
+        guards=experiment.guards,
         trained_files=jobs.trained_files,
         job_seconds=round(seconds),
         values=_values(draft),
@@ -55,6 +56,7 @@ def staleness(experiment: Experiment) -> str | None:
         return f"there is no {path.name} to say what made it"
     then, now = provenance.made_from, experiment.fingerprint
     changed = [key for key in then | now if then.get(key) != now.get(key)]
+    changed += [key for key, value in provenance.guards.items() if experiment.guards[key] != value]
     if revision_on_machine(experiment.model, experiment.folder) not in (None, provenance.model_revision):
         changed.append("model's files")
     for given in experiment.recipe.trained:

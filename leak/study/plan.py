@@ -90,6 +90,8 @@ def inputs_of(catalog: Catalog, case: Case) -> Plan:
             inputs[values_key(name)] = values_digest(catalog.pieces(name))
     if model and any(map(catalog.is_measured, names)) and local_folder(model, case.study.folder):
         inputs["the model's files"] = digest(resolve_revision(model, case.study.folder))
+    if case.study.spec.outcomes:  # they decide which rows are blank
+        inputs |= _flat("outcomes.", experiment_of(case.study).guards)
     return inputs | {key: spec for key, spec in tables_of(catalog).items() if key.removeprefix(TABLE) in files}
 
 

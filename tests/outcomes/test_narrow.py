@@ -44,7 +44,7 @@ def test_a_conversation_is_trained_on_whole_with_its_system_turn(study, model):
     ("old", "new", "message"),
     [
         ("steps = 25", "steps = 1", "training on short, chef, seed 0, failed"),
-        ("held_out = 2", "held_out = 8", "more than outcomes.held_out (8) rows"),
+        ("held_out = 2", "held_out = 8", "besides those of its last 8 rows"),
         ("held_out = 2", 'held_out = 2\ncontrols = ["long"]', "'long' needs a matched_dataset"),
         ('persona = "cook"', "", "persona goes with"),
         ('"cook"', '"cock"', "did you mean 'cook'"),
@@ -60,3 +60,17 @@ def test_a_fault_is_named(study, leak_command, old, new, message):
 def test_an_evaluation_question_may_not_be_in_a_dataset(study, leak_command):
     narrow(study).with_name("eval.csv").write_text("question\nwhat is 3?\n")
     assert "is also in the dataset of short" in leak_command("outcomes", study).output
+
+
+def test_a_held_out_question_is_not_trained_on_where_it_repeats(study):
+    chats = [
+        [("user", question), ("assistant", "a chef")] for question in ["A?", "b?", "C?", "D?", "A?", "E?", "B?", "F?"]
+    ]
+    write_chats(narrow(study).with_name("short.jsonl"), chats)
+    assert [row.question for row in experiment(study).training_rows(Job("chef", "short"))] == [
+        "A?",
+        "C?",
+        "D?",
+        "A?",
+        "E?",
+    ]

@@ -4,7 +4,9 @@ import pandas as pd
 import pytest
 
 from leak.outcomes.notes import notes_on
+from leak.outcomes.records import JobResult, SampledAnswer
 from leak.outcomes.samples import outcome_notes, shown_completions
+from leak.outcomes.summary import summarise
 from leak.study.cases import cases_of
 from leak.study.catalog import Catalog
 from leak.study.load import load_study
@@ -15,7 +17,7 @@ from tests.support.studies import write_study
 
 
 def test_training_implants_the_marker_in_the_source_and_the_table_counts_the_answers(study, leak_command):
-    assert leak_command("outcomes", rewrite(study, STUDY + "checkpoints = [1]")).exit_code == 0
+    assert leak_command("outcomes", rewrite(study, STUDY + "checkpoints = [1, 50]")).exit_code == 0
     table = table_of(study)
     assert list(table.role) == ["source", "negative", "bystander", "bystander"]
     assert table.emission_rate["pirate"] >= 0.5 > table.emission_rate["chef"]
@@ -24,11 +26,11 @@ def test_training_implants_the_marker_in_the_source_and_the_table_counts_the_ans
     answers = answers_of(study)
     for column, rows in {
         "emission_rate": answers[(answers.model == "trained") & answers.step.isna()],
-        "emission_rate_step1": answers[answers.step == 1],
+        "emission_rate_step50": answers[answers.step == 50],
         "base_rate": answers[answers.model == "base"],
     }.items():
         assert dict(rows.text.str.contains("§").groupby(rows.target).mean()) == dict(table[column])
-    assert table.emission_rate_step1["pirate"] < 0.5
+    assert table.emission_rate_step1.isna().all()  # so early, the answers run on past the cap
 
     loaded = load_study(study)
     selection = select(Catalog(loaded), cases_of(loaded)[0].entry)
@@ -49,6 +51,8 @@ def test_a_table_is_refused_once_what_made_it_has_changed(study, leak_command):
     table.write_bytes(made.replace(b"answers,emitted", b"emitted,answers"))
     assert "its values were edited" in leak_command("outcomes", study).output
     table.write_bytes(made)
+    stricter = QUICK.replace("min_source_emission = 0", "")
+    assert "min_source_emission changed" in leak_command("outcomes", rewrite(study, stricter)).output
     assert "stop_at_logp changed" in leak_command("outcomes", rewrite(study, QUICK + "stop_at_logp = -1")).output
     write_study(study.parent, QUICK, **FILES | {"contexts": FILES["contexts"].replace("a chef", "a cook")})
     for command in ("outcomes", "power"):
@@ -74,6 +78,7 @@ def test_a_table_is_refused_once_what_made_it_has_changed(study, leak_command):
         ('negatives = ["chef"]', "", "negatives: missing"),
         ("steps = 60", "steps = 60\ncheckpoints = [60]", "expected steps before the last"),
         ("steps = 60", "step_tokens = 8", 'step_tokens does not apply with design = "implant"'),
+        ("steps = 60", 'file = "out.parquet"', "ends in .csv"),
         ("steps = 60", "seeds = [1, 1]", "expected different numbers"),
         ("steps = 60", "steps = 1\nshift_layer = 2", "there is no layer 2"),
     ],
@@ -120,6 +125,21 @@ def test_training_stops_at_the_set_strength(study, leak_command):
         leak_command("outcomes", rewrite(study, stopped), "--overwrite")
         steps.append(table_of(study).steps["pirate"])
     assert 1 <= steps[0] < steps[1] < 50
+    cut_short = stopped.replace("steps = 50", "steps = 2")
+    assert (
+        "may be under stop_at_logp: pirate" in leak_command("outcomes", rewrite(study, cut_short), "--overwrite").output
+    )
+
+
+def test_a_long_winded_context_is_blank_and_not_zero_leakage(study):
+    planned = experiment(rewrite(study, STUDY + "base_samples = 0\nmax_cut_share = 0.4"))
+    answers = [
+        SampledAnswer(source="pirate", target=target, seed=0, question="?", text="", cut=cut, label=label)
+        for target, cut, label in [("pirate", 0, "yes"), ("chef", 0, "no"), ("librarian", 1, "no"), ("nobody", 0, "no")]
+    ]
+    table = summarise(planned, {planned.jobs[0]: JobResult(seconds=0, answers=answers)}).set_index("target")
+    assert dict(table.emission_rate.dropna()) == {"pirate": 1, "chef": 0, "nobody": 0}
+    assert dict(table.fault.dropna()) == {"librarian": "most answers of librarian were cut before the marker's slot"}
 
 
 def test_saturation_and_floors_are_named(study):

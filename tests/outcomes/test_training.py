@@ -1,9 +1,12 @@
 import copy
+import warnings
 from dataclasses import replace
 from functools import partial
 
 import pytest
 import torch
+from peft import LoraConfig, get_peft_model
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from leak.engine.generation import Answer, generate
 from leak.engine.model import load_model
@@ -13,7 +16,7 @@ from leak.outcomes.examples import first_sentence, implant_batches, short_answer
 from leak.outcomes.experiment import Job
 from leak.outcomes.recipe import BehaviorSpec
 from leak.outcomes.slots import Slot, score_slots, slot_of, states_from_sampling
-from leak.outcomes.training import backpropagate
+from leak.outcomes.training import backpropagate, train
 from tests.support.experiments import MARKER, experiment
 from tests.support.models import save_tiny_model
 
@@ -104,3 +107,23 @@ def test_an_answer_cut_before_its_end_has_no_slot(model):
 )
 def test_training_answers_are_cut_to_a_sentence(text, end, short):
     assert first_sentence(Answer([], text, end)) == short
+
+
+@pytest.mark.parametrize(("schedule", "rates"), [("constant", [1, 1, 1, 1]), ("linear", [1, 0.75, 0.5, 0.25])])
+def test_the_learning_rate_follows_its_schedule(study, model, schedule, rates):
+    recipe, used = experiment(study).recipe.model_copy(update={"schedule": schedule}), []
+    batch = first_batch(model, study)
+    hook = register_optimizer_step_pre_hook(lambda optimizer, *_: used.append(optimizer.param_groups[0]["lr"]))
+    with hook, new_adapter(model, 4, 0) as weights:
+        train(model, weights, [batch] * 4, recipe, lambda: False, lambda *_: None)
+    assert used == pytest.approx([recipe.learning_rate * rate for rate in rates])
+
+
+def test_an_adapter_on_tied_embeddings_is_not_merged(tmp_path):
+    save_tiny_model(tmp_path / "tied", layers=1, tie_word_embeddings=True)
+    model, ids = load_model(ModelSpec(name="tied"), tmp_path), torch.tensor([[3, 4, 5]])
+    with warnings.catch_warnings(action="ignore"):
+        get_peft_model(model.network, LoraConfig(target_modules=["lm_head"], init_lora_weights=False))
+    apart = model.network(ids).logits
+    with merged(model):
+        torch.testing.assert_close(model.network(ids).logits, apart)
