@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -28,18 +28,29 @@ class Board:
     scored: Mask
 
     @classmethod
-    def of(cls, rows: pd.DataFrame, outcome: str, columns: Sequence[str], held_out: Mask | None = None) -> Self:
-        source, target = Factor.of("contexts", rows["source"], rows["target"]).codes
-        behavior = Factor.of("behaviours", rows["behavior"]).codes[0] if "behavior" in rows else np.zeros_like(source)
-        terms = terms_of(rows, columns)
-        raw = pd.DataFrame(np.column_stack([term.of(rows) for term in terms]))
-        centred = (raw - raw.groupby(behavior).transform("mean")).to_numpy()
+    def of(
+        cls,
+        rows: pd.DataFrame,
+        outcome: str,
+        columns: Sequence[str],
+        held_out: Mask | None = None,
+        view: View = "as_measured",
+        unused: pd.DataFrame | None = None,
+    ) -> Self:
+        """`unused` cells are neither fitted nor scored, but a view averages over their features too."""
+        terms, known = terms_of(rows, columns), pd.concat([rows, unused])
+        keys = _keys(known)
+        raw = pd.DataFrame(np.column_stack([term.of(known) for term in terms])).replace([np.inf, -np.inf], np.nan)
+        centred = (raw - raw.groupby(keys["behavior"]).transform("mean")).to_numpy()
+        spreads = np.nanstd(centred, axis=0)
         # What is left of a constant is rounding error, which must not be scaled up.
-        spreads = np.where(centred.std(axis=0) > 1e-12 * raw.abs().max().to_numpy(), centred.std(axis=0), np.inf)
+        spreads = np.where(spreads > 1e-12 * raw.abs().max().to_numpy(), spreads, np.inf)
+        x = seen_as(view, centred / spreads, keys)[: len(rows)]
+        source, target, behavior = _keys(rows).to_numpy().T
         everything = np.ones(len(rows), dtype=bool)
         fitted, scored = (everything, everything) if held_out is None else (~held_out, held_out)
         y = numbers(rows, [outcome])[0]
-        return cls(tuple(terms), centred / spreads, spreads, y, source, target, behavior, fitted, scored)
+        return cls(tuple(terms), x, spreads, y, source, target, behavior, fitted, scored)
 
     @property
     def contexts(self) -> int:
@@ -55,10 +66,6 @@ class Board:
         contexts = np.arange(self.contexts + 1)[:, None]
         return np.asarray((self.source == contexts) | (self.target == contexts))
 
-    def seen_as(self, view: View) -> Self:
-        keys = pd.DataFrame({"source": self.source, "target": self.target, "behavior": self.behavior})
-        return replace(self, x=seen_as(view, self.x, keys))
-
     @cached_property
     def _digest(self) -> bytes:
         arrays = (self.x, self.y, self.source, self.target, self.behavior, self.fitted, self.scored)
@@ -70,3 +77,9 @@ class Board:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Board) and self._digest == other._digest
+
+
+def _keys(rows: pd.DataFrame) -> pd.DataFrame:
+    source, target = Factor.of("contexts", rows["source"], rows["target"]).codes
+    behavior = Factor.of("behaviours", rows["behavior"]).codes[0] if "behavior" in rows else np.zeros_like(source)
+    return pd.DataFrame({"source": source, "target": target, "behavior": behavior})

@@ -13,18 +13,21 @@ from leak.rules.candidates import Rule
 from leak.rules.fitted import FittedRule, fit_best, fit_each
 from leak.rules.heats import BEST, Forecasts, eligible, run_heat
 from leak.rules.matrices import leakage_matrices
+from leak.rules.notes import against_the_baseline, how_to_read, seed_notes
 from leak.rules.records import SPLIT_LABELS, Contest, Entrant, Forecast, Score, Split
 from leak.rules.spec import ContestSpec, Entered, to_default
-from leak.rules.terms import with_distances_to_default
+from leak.rules.terms import View, with_distances_to_default
 from leak.stats.cells import Cells
 from leak.stats.design import Factor, infer_design, row_labels
 from leak.stats.diagnostics import MOST_POINTS
 from leak.stats.gains import Gain, GainEvidence
 from leak.stats.pairs import with_reverse
+from leak.stats.precision import FEWEST_CONTEXTS
 from leak.stats.ranks import Floats
 from leak.stats.records import Estimate, Point
-from leak.stats.wording import left_out, listed, sentences
+from leak.stats.wording import left_out, sentences
 from leak.tables.columns import SIDES
+from leak.tables.names import fold
 
 Baseline = Literal["symmetric", "behavior_blind", "cosine"]
 BASELINES: dict[Baseline, tuple[str, str]] = {
@@ -33,7 +36,6 @@ BASELINES: dict[Baseline, tuple[str, str]] = {
     "cosine": ("cosine alone", "cos(c_s, c_t)"),
 }
 HELD_OUT = "held out"  # a column of the cells: where it is true they are scored, and never fitted on
-FEWEST_CONTEXTS = 5  # a fold of the jackknife loses three
 
 
 class Match:
@@ -52,7 +54,7 @@ class Match:
             raise LeakError("two rules have the same name")
         self.outcomes = list(dict.fromkeys([outcome, *spec.outcomes]))
         self.columns = sorted({name for each in self.entrants for slot in each.slots for name in slot})
-        if outcome in self.columns:
+        if fold(outcome) in map(fold, self.columns):
             raise LeakError(f"{outcome} is both the outcome and a feature")
         self.rows, self.blank = cells.complete([*self.outcomes, *self.columns])
         self.held_out = self.rows[HELD_OUT].to_numpy(dtype=bool) if HELD_OUT in self.rows else None
@@ -83,8 +85,8 @@ class Match:
             return self.size_problem
         if not self._pool(self.spec.split):
             return "The cosine is not among the rules entered."
-        board = self.boards[self.outcome]
-        if self.baseline != "cosine" and np.allclose(board.x, board.seen_as(self.baseline).x, atol=1e-4):
+        board, averaged = self.boards[self.outcome], self._baseline_boards[self.outcome]
+        if self.baseline != "cosine" and np.allclose(board.x, averaged.x, atol=1e-4):
             return f"No feature depends on the {'direction' if self.baseline == 'symmetric' else 'behaviour'}."
         if np.isnan(self._heat(self.outcome, self.spec.split)[BEST].rho[0]).any():
             return f"{self.outcome} is constant" + (" within a behaviour." if len(self.behaviors) > 1 else ".")
@@ -107,13 +109,12 @@ class Match:
         remaining = (board.scored & ~board.touches[:-1]).sum(axis=1)
         labels, groups = row_labels(self.rows), self.rows["behavior" if len(self.behaviors) > 1 else "source"]
         shown = np.flatnonzero(board.scored)[:: 1 + (design.n - 1) // MOST_POINTS]
-        summary = f"Held out, ρ is {champion.rho[0].mean():.2f} against {baseline.rho[0].mean():.2f} for {rival}."
         return GainEvidence(
             statement,
             self.outcome,
             design,
             overall,
-            sentences(summary, *self._cautions()),
+            sentences(*against_the_baseline(champion, baseline, rival), *self._cautions()),
             per_behavior=tuple(
                 Estimate(label=label, estimate=gain.estimate, interval=gain.interval, n=gain.n)
                 for label, gain in zip(self.behaviors, per_behavior, strict=True)
@@ -179,7 +180,7 @@ class Match:
                 for (s, t, b), (y, x, z) in zip(keys, values, strict=True)
             ],
             matrices=leakage_matrices(self.rows, self.outcome),
-            notes=[*self._cautions(), *self._reading_notes()],
+            notes=[*self._cautions(), *how_to_read(len(self.behaviors))],
         )
 
     def scores(self, rule: str | None) -> list[Score]:
@@ -207,18 +208,23 @@ class Match:
                 n=n,
                 rho=_known(forecasts.rho[0, numbers].mean()),
                 r2=_known(forecasts.r2[numbers].mean()),
+                pooled_rho=_known(forecasts.pooled_rho[numbers].mean()),
+                unexplained=None if rule is None else _known(forecasts.unexplained(baseline, numbers)),
                 gain=None if rule is None else _known(gain.estimate),
                 gain_interval=gain.interval if rule is not None and len(gain.replicates) else None,
             )
 
     @cached_property
     def boards(self) -> dict[str, Board]:
-        return {outcome: Board.of(self.rows, outcome, self.columns, self.held_out) for outcome in self.outcomes}
+        return self._boards("as_measured")
 
     @cached_property
     def _baseline_boards(self) -> dict[str, Board]:
-        view = self.baseline
-        return {name: board if view == "cosine" else board.seen_as(view) for name, board in self.boards.items()}
+        return self.boards if self.baseline == "cosine" else self._boards(self.baseline)
+
+    def _boards(self, view: View) -> dict[str, Board]:
+        unused = self.cells.frame.drop(self.rows.index)
+        return {name: Board.of(self.rows, name, self.columns, self.held_out, view, unused) for name in self.outcomes}
 
     @cached_property
     def _df(self) -> int:
@@ -248,18 +254,15 @@ class Match:
     def _cautions(self) -> Iterator[str]:
         if self.blank:
             yield left_out(self.blank)
-        seeds = self.cells.by_seed.reindex(columns=["behavior", "seed"], fill_value="").groupby("behavior")["seed"]
-        if single := [str(behavior) for behavior, count in seeds.nunique().items() if count < 2]:
-            which = f" for {listed(single)}" if len(single) < len(self.behaviors) else ""
-            yield f"With one seed{which}, a source's breadth cannot be told from its training noise."
-        if self.baseline == "symmetric" and (lone := len(self.rows) - len(with_reverse(self.rows)[0])):
+        yield from seed_notes(self.cells.by_seed, self.outcome)
+        if self.baseline == "symmetric" and (lone := len(self.cells) - len(with_reverse(self.cells.frame)[0])):
             yield f"{lone} cells have no reverse, so the baseline keeps some of their direction."
-
-    def _reading_notes(self) -> Iterator[str]:
-        yield "ρ ranks forecasts without their fold's mean, which moves against the held-out cells. R² includes it."
-        yield "In a gain, a ρ below 0 counts as 0."
-        if len(self.behaviors) > 1:
-            yield "An unseen behaviour is given the others' mean and spread, so its R² can be far below 0."
+        # The baseline pays for choosing its rule in each fold, and one plain rule may do better.
+        heat, split = self._heat(self.outcome, self.spec.split), self.spec.split
+        plain = [each.rule.name for each in eligible(self.entrants, split) if each.rule.symmetric]
+        rho, name = max(((heat[name].rho[0].mean(), name) for name in plain), default=(-1, ""))
+        if self.baseline != "cosine" and rho > self._baseline(self.outcome, split).rho[0].mean() + 0.01:
+            yield f"With hindsight, {name} alone does better than the baseline: its ρ is {rho:.2f}."
 
 
 def beats(cells: Cells, outcome: str, contest: ContestSpec, baseline: Baseline, extra: Sequence[Rule] = ()) -> Match:

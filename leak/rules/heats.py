@@ -31,10 +31,18 @@ class Forecasts:
     @cached_property
     def rho(self) -> Floats:
         """(replicates, behaviours). A constant forecast scores 0, and a constant outcome NaN."""
+        return self._correlations(self.scores)
+
+    @cached_property
+    def pooled_rho(self) -> Floats:
+        """(behaviours,): of the forecasts as they stand, each with its fold's mean."""
+        return np.asarray(self._correlations(self.values[None])[0])
+
+    def _correlations(self, forecasts: Floats) -> Floats:
         each = []
         for behavior in range(self.board.behaviors):
             own = self.board.behavior == behavior
-            scores = np.round(self.scores[:, own], 10)
+            scores = np.round(forecasts[:, own], 10)
             x, y = np.split(_ranks(np.vstack([scores, np.where(np.isnan(scores), np.nan, self.board.y[own])])), 2)
             xx, yy = np.square(x).sum(axis=1), np.square(y).sum(axis=1)
             each.append((x * y).sum(axis=1) / np.sqrt(np.where(yy > 0, np.maximum(xx, 1e-9) * yy, np.nan)))
@@ -46,6 +54,11 @@ class Forecasts:
         board = self.board
         cells = [board.scored & (board.behavior == behavior) for behavior in range(board.behaviors)]
         return np.array([_r2(board.y[own], self.values[own]) for own in cells])
+
+    def unexplained(self, other: "Forecasts", behaviors: Sequence[int]) -> float:
+        """The share of the other's unexplained variance that these forecasts leave."""
+        own, others = (1 - each.r2[list(behaviors)].mean() for each in (self, other))
+        return float(own / others) if others > 0 else np.nan
 
     def gain_over(self, other: "Forecasts") -> Floats:
         """A fit to noise scores below 0, since leaving a cell out tilts the fit against it. Beating that is no gain."""

@@ -20,8 +20,10 @@ class Score(Record):
     split: Split
     behavior: str | None  # None: the mean over behaviours, or the only one
     n: int
-    rho: float | None
+    rho: float | None  # of forecasts without their fold's mean
     r2: float | None
+    pooled_rho: float | None = None  # plain Spearman of all the folds' forecasts
+    unexplained: float | None = None  # 1 − R², as a share of the baseline's
     gain: float | None = None  # in ρ, over the baseline on the same cells
     gain_interval: tuple[float, float] | None = None  # 95%; only on the deciding outcome and split
 

@@ -57,6 +57,7 @@ class ContestSpec(Spec):
     def entrants(self, extra: Sequence[Rule] = ()) -> tuple[list[Entered], list[NotEntered]]:
         own = [Rule(name, " + ".join(terms), tuple(terms), regularised=True) for name, terms in self.own_rules.items()]
         implants = set(self.features.get("implant", []))
+        implants |= {to_default(side, name) for side in ("source", "target") for name in implants}
         entered, absent = [], []
         for rule in [*RULES, *own, *extra]:
             slots = tuple(filter(None, map(self._filling, rule.terms)))

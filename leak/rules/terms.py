@@ -64,7 +64,7 @@ def with_distances_to_default(frame: pd.DataFrame, columns: Sequence[str], defau
 
 
 def seen_as(view: View, values: Floats, keys: pd.DataFrame) -> Floats:
-    """(rows, terms) values with their direction, or their behaviour, averaged away."""
+    """(rows, terms) values with their direction, or their behaviour, averaged away. A blank tells nothing."""
     if view == "behavior_blind":
         return pd.DataFrame(values).groupby([keys[side].to_numpy() for side in SIDES]).transform("mean").to_numpy()
     if view == "symmetric":
@@ -79,8 +79,8 @@ def _reversed(values: Floats, source: Floats, target: Floats, behavior: Floats) 
     # A feature of one context is known from any cell that has the context in that role.
     for own, other in ((source * size + target, target * size + source), (source, target), (target, source)):
         offset = behavior * size**2
-        known, first, place = np.unique(offset + own, return_index=True, return_inverse=True)
-        found = pd.Index(known).get_indexer(pd.Index(offset + other))
-        determined = np.isclose(values, values[first[place]], rtol=1e-9, atol=1e-12).all(axis=0)
-        swapped = np.where((found >= 0)[:, None] & determined, values[first[found]], swapped)
+        known = pd.DataFrame(values).groupby(offset + own).first()
+        same, reverse = (known.reindex(offset + key).to_numpy() for key in (own, other))
+        determined = (np.isclose(values, same, rtol=1e-9, atol=1e-12) | np.isnan(values)).all(axis=0)
+        swapped = np.where(determined & ~np.isnan(reverse), reverse, swapped)
     return swapped

@@ -145,7 +145,7 @@ def analyse_power(plan: Plan, layout: Layout) -> Power:
 
 def units_for(chance: Callable[[Layout], float], layout: Layout) -> int | None:
     """The fewest units that bring a chance to 80%."""
-    sizes = range(2, max(MOST_UNITS, layout.units) + 1)
+    sizes = range(layout.fewest_units, max(MOST_UNITS, layout.units) + 1)
     place = bisect_left(sizes, ENOUGH_POWER, key=lambda units: chance(layout.resized(units)))
     return sizes[place] if place < len(sizes) else None
 
@@ -197,10 +197,11 @@ def _assumptions(plan: Plan, layout: Layout) -> str:
         whose = "each difference's" if layout.of_differences else "each column's"
         shares = f"Of {whose} variance, {between}, and the rest row by row, with one correlation at every level."
     controls = f"What is held fixed correlates {CONTROL_CORRELATION:g} with the predictor; more would cost power."
+    gain = f"The gain's error is {layout.relative_error:g} times one correlation's; rules that agree closely have less."
     return sentences(
         shares,
         controls if layout.controls else None,
-        f"The gain's error is {layout.relative_error:g} of one correlation's." if layout.quantity == "gain" else None,
+        gain if layout.quantity == "gain" else None,
         "The parts' errors are independent." if len(plan.expectations) > 1 else None,
         f"Few values tie. Tests are at α = {plan.alpha:.3g}.",
     )

@@ -15,8 +15,9 @@ from leak.stats.variance import combine
 # The share of each column's variance that lies between units, split evenly where factors are crossed.
 SHARED_VARIANCE = 0.4
 CONTROL_CORRELATION = 0.5
-# A gain's standard error over that of one correlation's z: set so that a gain of 0.1 takes about 24 contexts.
-GAIN_ERROR = 0.4
+# A gain's jackknife error over that of one correlation's z: the median of the published contests' 0.8, 1.2 and 1.5.
+GAIN_ERROR = 1.2
+FEWEST_CONTEXTS = 5  # in a contest, where a fold of the jackknife loses three
 QUANTILES = (np.arange(24) + 0.5) / 24
 
 
@@ -50,6 +51,7 @@ class Layout:
     of_differences: bool
     quantity: ClassVar[str] = "correlation"
     relative_error: ClassVar[float] = 1.0
+    fewest_units: ClassVar[int] = 2
 
     @classmethod
     def of(cls, design: Design, controls: int) -> "Layout":
@@ -120,10 +122,11 @@ class Layout:
 
 
 class GainLayout(Layout):
-    """For the difference between two rules' correlations on the same cells, whose errors largely cancel."""
+    """For the difference between two rules' correlations on the same cells, each rule chosen again in every fold."""
 
     quantity = "gain"
     relative_error = GAIN_ERROR
+    fewest_units = FEWEST_CONTEXTS
 
 
 def _growth(effect: float) -> float:

@@ -1,6 +1,6 @@
 """The rows and columns that an entry analyses, and every row that it leaves out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from math import nan
 
@@ -24,10 +24,18 @@ class Selection:
     left_out: list[LeftOut]
 
 
-def select(catalog: Catalog, entry: Entry, *, named_as: Entry | None = None, extra: Sequence[str] = ()) -> Selection:
+def select(
+    catalog: Catalog,
+    entry: Entry,
+    *,
+    named_as: Entry | None = None,
+    extra: Sequence[str] = (),
+    blank_rows: bool = False,
+) -> Selection:
     """`named_as` gives the outcome and predictors another entry's names, so that its criteria apply unchanged.
 
     `extra` columns are carried along, blanks and all.
+    With `blank_rows`, a contest keeps the features of rows that have a blank, which its baseline averages over.
     A column whose values are still to come is left blank and drops no row.
     """
     catalog.measure([*entry.numeric_columns, *entry.where, *entry.held_out])
@@ -43,14 +51,23 @@ def select(catalog: Catalog, entry: Entry, *, named_as: Entry | None = None, ext
         frame[HELD_OUT] = _meets(catalog, rows, entry.held_out)
 
     left_out, kept = [], pd.Series(True, index=rows.index)
-    blanks = [(f"no value of {name}", column.isna()) for name, column in values.items()]
-    for reason, dropped in [*_exclusions(catalog, entry, rows), *blanks]:
-        if (kept & dropped).any():
-            left_out.append(LeftOut(reason=reason, rows=list(names[kept & dropped])))
-            kept &= ~dropped
+
+    def drop(reasons: Iterable[tuple[str, "pd.Series[bool]"]]) -> None:
+        for reason, dropped in reasons:
+            if (kept & dropped).any():
+                left_out.append(LeftOut(reason=reason, rows=list(names[kept & dropped])))
+                kept[dropped] = False
+
+    drop(_exclusions(catalog, entry, rows))
+    wanted = kept.copy()
+    drop((f"no value of {name}", column.isna()) for name, column in values.items())
     left_out += _without_outcome(catalog, entry, rows)
 
-    frame = frame[kept]
+    if entry.contest and blank_rows:
+        of_the_run = [entry.outcome, *entry.contest.outcomes, *entry.contest.features.get("implant", [])]
+        frame = frame.assign(**{name: frame[name].where(kept) for name in of_the_run})[wanted]
+    else:
+        frame = frame[kept]
     if catalog.study.spec.duplicates:
         frame = _merge_duplicates(catalog, frame)
     cluster = entry.cluster and _cluster_name(entry)

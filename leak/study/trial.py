@@ -41,7 +41,7 @@ class Trial:
             remedy = f" Run: leak outcomes {study.path}" if outcomes and outcomes.file in awaited else ""
             raise Unavailable(f"It is waiting for {' and '.join(awaited)}.{remedy}")
         self.catalog.measure(columns_of(self.entry))
-        return select(self.catalog, self.entry)
+        return select(self.catalog, self.entry, blank_rows=True)
 
     def decide(self, criteria: Sequence[Criterion | Match], positive_control: CriterionOf | None = None) -> CaseResult:
         entry, catalog = self.entry, self.catalog

@@ -5,6 +5,7 @@ import pytest
 from scipy.stats import spearmanr
 
 from leak.cli.planning import register_study, show_power
+from leak.errors import LeakError
 from leak.rules.board import Board
 from leak.rules.candidates import PENALTIES, Rule
 from leak.rules.contest import beats, fit_rule, run_contest
@@ -12,7 +13,8 @@ from leak.rules.fitted import FittedRule
 from leak.rules.heats import BEST, run_heat
 from leak.rules.spec import ContestSpec
 from leak.stats import Cells
-from leak.stats.gains import decide_gain
+from leak.stats.design import infer_design
+from leak.stats.gains import decide_gain, gain_power
 from tests.rules.planted import SPEC, slow_forecasts, world
 from tests.support.studies import write_study
 
@@ -117,3 +119,32 @@ def test_a_contest_is_registered_before_its_outcomes_and_decided_after(tmp_path,
     assert cases["instructed"]["n"] == 6 * 4 * 2
     write_study(study.parent, text.replace('["cos"]', '["gain"]'), data=None)
     assert run_claims("--study", study).cases["instructed"]["registration"] == "amended"
+
+
+@pytest.mark.parametrize("baseline", ["symmetric", "behavior_blind"])
+def test_blank_outcomes_do_not_make_a_feature_seem_to_know_more_than_the_baseline(baseline):
+    table = world("symmetric", 6)
+    table.loc[table.eval("source == 'c01' & behavior == '1'"), "y"] = np.nan
+    match = beats(Cells(table), "y", ContestSpec(features={"cosine": ["cos"]}), baseline)
+    assert match.problem.startswith("No feature depends on")
+
+
+def test_a_failed_implant_leaves_the_symmetric_baseline_its_features():
+    table = world("rank_one", 7)
+    table.loc[table.eval("source == 'c01' & behavior == '1'"), "y"] = np.nan
+    spec = ContestSpec(features={"rank_one": ["gain"]})
+    gains = table.set_index(["source", "target", "behavior"]).gain
+    match = beats(Cells(table), "y", spec, "symmetric")
+    own = (match.rows.behavior == "1").to_numpy()
+    means = [(gains[s, t, "1"] + gains[t, s, "1"]) / 2 for s, t in match.rows[["source", "target"]].to_numpy()[own]]
+    assert np.corrcoef(match._baseline_boards["y"].x[own, 0], means)[0, 1] == pytest.approx(1)
+
+
+def test_the_outcome_under_another_spelling_is_no_feature():
+    with pytest.raises(LeakError, match="both the outcome and a feature"):
+        run_contest(world("noise", 6).eval("Y = y"), "y", ContestSpec(features={"cosine": ["Y"]}))
+
+
+def test_a_large_planned_gain_still_takes_enough_contexts_for_a_contest():
+    design = infer_design(world("noise", 24), None)
+    assert gain_power(design, alpha=0.05, smallest_effect=0.05, planned_effect=0.99).units_needed == 5
