@@ -24,7 +24,7 @@ def plan_rank_one(recipe: RankOne, panel: Panel, training: Training | None) -> P
         if recipe.whiten:
             cloud = np.concatenate([readings.states(need) for need in needs], dtype=np.float64)
             covariance, share = shrunk_covariance(cloud - cloud.mean(axis=0) if recipe.center == "panel" else cloud)
-            keys, formula = np.linalg.solve(covariance, keys.T).T, "c_sᵀΣ⁻¹c_t / c_sᵀΣ⁻¹c_s"
+            keys, formula = np.linalg.solve(covariance, keys.T).T.astype(np.float64), "c_sᵀΣ⁻¹c_t / c_sᵀΣ⁻¹c_s"
             notes += f". Σ is the second moment of all {len(cloud)} activations, shrunk by {share:.2g} (Ledoit-Wolf)"
         products = np.stack([(points * key).sum(axis=1) for key in keys])
         with np.errstate(invalid="ignore"):

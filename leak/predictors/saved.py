@@ -38,7 +38,7 @@ class SavedCentroids:
     def at(self, layer: int) -> NDArray[np.float64]:
         if None not in self.layers and layer not in self.layers:
             raise LeakError(f"{self.path} has no layer {layer}; it has {', '.join(map(str, self.layers))}")
-        saved = self.layers.get(layer, self.layers.get(None))
+        saved = self.layers[layer if layer in self.layers else None]
         points = np.asarray(saved if isinstance(saved, np.ndarray) else saved.detach().double().numpy())
         if points.ndim != 2 or len(points) != len(self.names) or points.dtype.kind not in "fiu":
             expected = f"{len(self.names)} rows of numbers, one for each name"
@@ -110,10 +110,10 @@ def _layers(content: Any) -> dict[int | None, Any]:
     if "centroids" in content:
         return _layers(content["centroids"])
     arrays = {str(key): each for key, each in content.items() if key not in NAME_KEYS and hasattr(each, "shape")}
-    numbered = {
+    numbered: dict[int | None, Any] = {
         int(found[1]): each for key, each in arrays.items() if (found := re.fullmatch(r"(?:layer_)?(\d+)", key))
     }
-    return {**numbered} if numbered or len(arrays) != 1 else {None: arrays.popitem()[1]}
+    return numbered if numbered or len(arrays) != 1 else {None: arrays.popitem()[1]}
 
 
 def _names_in(content: Mapping[Any, Any]) -> Any:

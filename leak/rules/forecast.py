@@ -46,6 +46,8 @@ class Ranking:
 
 def forecast(stored: ForecastRule, planned: FineTune, measurer: Measurer) -> Ranking:
     panel = _panel(stored, planned)
+    if stored.of_negatives and not planned.negatives:
+        raise LeakError(f"the rule's {stored.of_negatives[0]} is measured from the negatives; name at least one")
     same_model = resolve_revision(planned.model, HERE) == stored.revision
     depth = 1.0 if same_model else layer_count(planned.model, HERE) / stored.layers
     recipes = {name: _carried_over(recipe, planned, depth) for name, recipe in stored.recipes.items()}
@@ -85,9 +87,8 @@ def _panel(stored: ForecastRule, planned: FineTune) -> Panel:
             raise LeakError(f"the rule has its own context called {anchor.name!r}; rename {found.name!r}")
     default = [contexts[fold(name)].name for name in filter(None, [stored.rule.default_context])]
     sources = tuple(dict.fromkeys([planned.source, *default]))
-    return Panel(
-        contexts=tuple(contexts.values()), probes=tuple(stored.probes), sources=sources, trained=(planned.source,)
-    )
+    trained = tuple(stored.trained or sorted(set(planned.negatives)))
+    return Panel(contexts=tuple(contexts.values()), probes=tuple(stored.probes), sources=sources, trained=trained)
 
 
 def _carried_over(recipe: Recipe, planned: FineTune, depth: float) -> Recipe:

@@ -29,6 +29,7 @@ from leak.tables.names import fold, suggestion
 BUNDLED_RULE = Path(str(files("leak.rules"))) / "forecast_rule.json"
 # The first names one behaviour's text, and the others need columns that only the study's own contexts have.
 TIED_TO_A_STUDY = (kinds.BaseLogP, kinds.InContextCosine, kinds.TaskMatch)
+OF_THE_TRAINED_SET = (kinds.MidpointCosine, kinds.MeanCosine)
 
 
 class ForecastRule(Record):
@@ -43,6 +44,8 @@ class ForecastRule(Record):
     anchors: list[Context]  # the contexts that the rule or a recipe names
     probes: list[Probe]
     training: Training | None
+    trained: list[str] = []  # panel.trained, where a recipe uses it and it is not the negatives
+    of_negatives: list[str] = []  # the columns that use it, where it is
     left_out: list[str] = []  # the contest's columns that no forecast can measure
 
 
@@ -71,7 +74,13 @@ def fit_on_study(study: Study, measurer: Measurer, entry_name: str | None = None
     rule = fit_rule(select(catalog, entry).cells.frame, entry.outcome, contest)
     recipes = {name: usable[fold(name)] for name in rule.columns}
     named = {name for recipe in recipes.values() for name in _contexts_named(recipe)}
-    anchors = set(map(fold, filter(None, [*named, rule.default_context])))
+    training, of_trained = (
+        training_of(study),
+        [n for n, each in recipes.items() if isinstance(each, OF_THE_TRAINED_SET)],
+    )
+    are_negatives = training is not None and set(study.panel.trained) == set(training.negatives)
+    trained = list(study.panel.trained) if of_trained and not are_negatives else []
+    anchors = set(map(fold, filter(None, [*named, *trained, rule.default_context])))
     local = local_folder(model, study.folder)
     return ForecastRule(
         study=study.spec.title,
@@ -83,7 +92,9 @@ def fit_on_study(study: Study, measurer: Measurer, entry_name: str | None = None
         recipes=recipes,
         anchors=[context for context in study.panel.contexts if fold(context.name) in anchors],
         probes=list(study.panel.probes),
-        training=training_of(study),
+        training=training,
+        trained=trained,
+        of_negatives=of_trained if are_negatives else [],
         left_out=left_out,
     )
 

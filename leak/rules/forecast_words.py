@@ -41,7 +41,8 @@ def cautions(stored: ForecastRule, planned: "FineTune", *, same_model: bool, who
         yield "This rule does not use the behaviour."
     elif unused := sum(bool(example.system or example.later) for example in planned.examples):
         yield f"The system turns and later turns of {unused} examples are not used: the source gives the context."
-    if planned.negatives and not any(isinstance(r, GradientKernel) and r.negatives != "ignored" for r in recipes):
+    in_kernel = any(isinstance(recipe, GradientKernel) and recipe.negatives != "ignored" for recipe in recipes)
+    if planned.negatives and not (in_kernel or stored.of_negatives):
         yield "This rule does not use the negatives."
     if stored.training and stored.training.negatives and not planned.negatives:
         yield "It was fitted to training against contrastive negatives. Without any, leakage may be far broader."

@@ -35,7 +35,7 @@ class TableColumns:
                     raise LeakError(f"predictors.{piece.name}: {table.file} has that column too; expected another name")
                 columns[piece.name].append(piece)
         for name, saved in saved_cosines(self._study).items():
-            file = spec.centroids and spec.centroids.file
+            file = spec.centroids.file if spec.centroids else None
             columns[fold(name)].append(Column(fold(name), saved.frame[list(SIDES)], saved.frame["value"], file))
         return dict(columns)
 

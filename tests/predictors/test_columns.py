@@ -250,7 +250,7 @@ def test_base_logp_of_a_marker_of_several_tokens(values, reference, greedy):
 
 def test_base_logp_is_not_scored_after_a_marker_that_the_model_wrote(values, reference, monkeypatch):
     written = reference.tokenizer.encode("the sea § §<|im_end|>")
-    monkeypatch.setattr("leak.engine.generation._write_batch", lambda model, rows, steps: [written] * len(rows))
+    monkeypatch.setattr("leak.engine.generation._write_batch", lambda model, rows, steps, **__: [written] * len(rows))
     prompt = reference.tokenizer.decode(reference.ids("", "Why is the sky blue?"))
     expected = log_p_after(reference, prompt + "the sea", " §")
     assert values(PANEL, "base_logp", text=" §", probes=1)["chef", "empty"] == close(expected)

@@ -11,13 +11,14 @@ import pytest
 from scipy.stats import zscore
 
 from leak.cli.forecast import write_rule
+from leak.errors import LeakError
 from leak.predictors.measure import Measurer, side_by_side
 from leak.predictors.recipes import BehaviorPrior, Cosine, FromContext, GradientKernel, ModelSpec
 from leak.predictors.training import Behavior, Training
 from leak.rules import forecast_rule
 from leak.rules.fitted import WeightedTerm
 from leak.rules.forecast import FineTune, forecast
-from leak.rules.forecast_rule import read_rule
+from leak.rules.forecast_rule import fit_on_study, read_rule
 from leak.study.load import load_study
 from leak.study.stimuli import Context, Exchange, Panel
 from tests.support.models import save_tiny_model
@@ -161,6 +162,22 @@ def test_the_rules_own_default_context_is_measured_and_not_ranked(stored, measur
     table = forecast(rule.model_copy(update=changes), FineTune(stored.model, CONTEXTS, "poet"), measurer).table
     assert set(table.target) == set(NEW) - {"poet"}
     np.testing.assert_allclose(table.near, table["cos from target to default"])
+
+
+@pytest.mark.parametrize(("trained", "measured_from"), [('["sky", "user"]', "tailor"), ('["chef"]', "chef")])
+def test_a_trained_set_of_negatives_becomes_the_users_own(stored, measurer, folder, trained, measured_from):
+    text = (folder / "study.toml").read_text().replace('"probes.csv"', f'"probes.csv", trained = {trained}')
+    text = text.replace('"cosine", layer = 1', '"mean_cosine", layer = 1, center = "none"')
+    (folder / "trained.toml").write_text(text.replace(', "js", "adam_kernel", "prior_and_kernel"', ""))
+    rule = fit_on_study(load_study(folder / "trained.toml"), measurer)
+    table = forecast(rule, FineTune(rule.model, CONTEXTS, "poet", negatives=["tailor"]), measurer).table
+    contexts = [*CONTEXTS, Context(name="chef", system="You are a chef.")]
+    panel = Panel(contexts=contexts, probes=stored.probes, sources=[measured_from])
+    cosines = measurer.columns(rule.model, panel, {"x": Cosine(layer=1, center="none")}, folder=folder)["x"].frame
+    np.testing.assert_allclose(table.cos, cosines.set_index("target").value[table.target], atol=1e-6)
+    if measured_from == "tailor":
+        with pytest.raises(LeakError, match="measured from the negatives"):
+            forecast(rule, FineTune(rule.model, CONTEXTS, "poet"), measurer)
 
 
 def test_the_manuals_commands_run(stored, leak_command, folder, monkeypatch):
