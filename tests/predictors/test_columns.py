@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from scipy.spatial.distance import cosine as cosine_distance
 
 from leak.engine.generation import generate
+from leak.engine.generation import Answer
 from leak.engine.source import find_files
 from leak.errors import LeakError, Unavailable
 from leak.predictors.gaussian import gaussian_kls
@@ -249,8 +250,8 @@ def test_base_logp_of_a_marker_of_several_tokens(values, reference, greedy):
 
 
 def test_base_logp_is_not_scored_after_a_marker_that_the_model_wrote(values, reference, monkeypatch):
-    written = reference.tokenizer.encode("the sea § §<|im_end|>")
-    monkeypatch.setattr("leak.engine.generation._write_batch", lambda model, rows, steps, **__: [written] * len(rows))
+    written = Answer(reference.tokenizer.encode("the sea § §"), "the sea § §", reference.tokenizer.eos_token_id)
+    monkeypatch.setattr("leak.engine.generation._write_batch", lambda model, rows, steps, keep: [written] * len(rows))
     prompt = reference.tokenizer.decode(reference.ids("", "Why is the sky blue?"))
     expected = log_p_after(reference, prompt + "the sea", " §")
     assert values(PANEL, "base_logp", text=" §", probes=1)["chef", "empty"] == close(expected)
