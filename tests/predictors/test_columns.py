@@ -10,8 +10,7 @@ import torch
 from pydantic import TypeAdapter, ValidationError
 from scipy.spatial.distance import cosine as cosine_distance
 
-from leak.engine.generation import generate
-from leak.engine.generation import Answer
+from leak.engine.generation import Answer, generate
 from leak.engine.source import find_files
 from leak.errors import LeakError, Unavailable
 from leak.predictors.gaussian import gaussian_kls
