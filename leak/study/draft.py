@@ -1,9 +1,11 @@
 """A study drafted from a user's tables, with each guess kept beside the section that rests on it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 from leak.errors import LeakError
 from leak.study.catalog import Catalog
@@ -12,6 +14,7 @@ from leak.study.roles import Candidate, Role, candidates, role_of
 from leak.study.schema import StudySpec
 from leak.study.selection import select
 from leak.tables.columns import SIDES, Column, TableSpec, columns_of_table, fold_all, fold_keys
+from leak.tables.grid import transposed
 from leak.tables.guess import CHECKPOINT, guess_layout, table_name, words
 from leak.tables.join import look_up
 from leak.tables.names import fold, suggestion
@@ -59,11 +62,12 @@ def draft_study(files: Sequence[TableSpec], source: str | None = None) -> Draft:
     draft, columns = Draft(f"Leakage in {Path(files[0].file).name}"), []
     for file in files:
         saved = read_as_saved(Path(file.file), sheet=file.sheet, key=file.key)
-        is_one_quantity = role_of(table_name(file)) != "unknown" and set(map(role_of, saved.columns)) == {"unknown"}
-        spec, guesses = (file, []) if saved.empty else guess_layout(file, saved, is_one_quantity=is_one_quantity)
+        spec, guesses = (file, []) if saved.empty else _layout(file, saved)
         columns += columns_of_table(spec, saved)
         draft.tables.append(Section(spec.model_dump(exclude_defaults=True), guesses))
     found = candidates(columns)
+    if not _having(found, "rate", "count", "logp"):
+        _refuse_unreadable(columns)
     outcomes = _outcomes(draft, found)
     predictors = _predictors(found, outcomes)
     _name_source(draft, outcomes[0], predictors[0], columns, source)
@@ -72,6 +76,29 @@ def draft_study(files: Sequence[TableSpec], source: str | None = None) -> Draft:
     _describe_columns(draft, outcomes, predictors, found)
     _rehearse(draft)
     return draft
+
+
+def _layout(file: TableSpec, saved: pd.DataFrame) -> tuple[TableSpec, list[str]]:
+    down, across = saved.iloc[:, 0], saved.columns[1:]
+    if down.is_unique and _share_with_a_role(across) < 0.25 and _share_with_a_role(down) > 0.5:
+        turned = file.model_copy(update={"transposed": True})
+        spec, guesses = guess_layout(turned, transposed(Path(file.file), saved), is_one_quantity=False)
+        if spec.matrix is None:
+            return spec, [f"{file.file!r} has a row for each quantity, so it is transposed.", *guesses]
+    is_one_quantity = role_of(table_name(file)) != "unknown" and not _share_with_a_role(saved.columns)
+    return guess_layout(file, saved, is_one_quantity=is_one_quantity)
+
+
+def _share_with_a_role(names: Iterable[str]) -> float:
+    distinct = set(names)
+    return sum(role_of(name) != "unknown" for name in distinct) / max(len(distinct), 1)
+
+
+def _refuse_unreadable(columns: list[Column]) -> None:
+    """An outcome such as "tensor(0.2)" or "0.2 ± 0.1" must not be passed over for another column."""
+    for column in columns:
+        if role_of(column.name) == "rate" and column.labels.str.contains(r"\d[.,]\d").mean() > 0.5:
+            _ = column.numbers
 
 
 def _having(found: Sequence[Candidate], *roles: Role) -> list[Candidate]:

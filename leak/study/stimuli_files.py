@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from leak.base import Spec
 from leak.errors import LeakError, Unavailable
 from leak.predictors.cache import cache_folder
+from leak.tables.grid import place
 from leak.tables.names import fold
 from leak.tables.read import read_table, read_text
 
@@ -45,7 +46,7 @@ def read_rows(spec: StimulusFile, folder: Path, *, bare: str) -> dict[str, Row]:
     present = {name for row in rows.values() for name in row}
     if missing := sorted(renamed.keys() - present):
         raise LeakError(f"{path}: no field {missing[0]!r}; it has {', '.join(sorted(present))}")
-    return {place: {renamed.get(name, name): value for name, value in row.items()} for place, row in rows.items()}
+    return {where: {renamed.get(name, name): value for name, value in row.items()} for where, row in rows.items()}
 
 
 def read_dataset(path: Path) -> list[Row]:
@@ -94,9 +95,10 @@ def _find(spec: StimulusFile, folder: Path) -> Path:
 
 
 def _table_rows(path: Path) -> dict[str, Row]:
+    table = read_table(path)
     return {
-        f"{path}, line {line}": {str(name): "" if cell == EMPTY else cell or None for name, cell in row.items()}
-        for line, row in read_table(path).iterrows()
+        place(path, table.index, line): {str(name): "" if cell == EMPTY else cell or None for name, cell in row.items()}
+        for line, row in table.iterrows()
     }
 
 

@@ -1,6 +1,7 @@
 """A table as named columns, each of which knows its keys and where it came from."""
 
 import posixpath
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,12 +17,17 @@ from leak.errors import LeakError
 from leak.tables.grid import place, transposed
 from leak.tables.matrix import long_form
 from leak.tables.names import fold, suggestion
-from leak.tables.numbers import BLANKS, DecimalMark, count_of, decimal_mark, to_number
+from leak.tables.numbers import BLANKS, DecimalMark, column_parser, count_of, decimal_mark
 from leak.tables.read import read_as_saved
 
 ROW_KEYS = (*KEYS, "seed")
 SIDES: Final = ("source", "target")
-SUMMARY_NAMES = {"total", "totals", "grand_total", "sum", "mean", "average", "avg", "overall"}
+# As people, pandas' margins and spreadsheets name them, in English, German, French and Spanish.
+SUMMARY_NAME = re.compile(
+    r"((grand_)?totals?|sum|mean|median|average|avg|overall|all|\(all\)|summe|gesamt(ergebnis|summe)?|ergebnis"
+    r"|mittelwert|durchschnitt|moyenne|somme|total_g[eé]n[eé]ral|promedio|suma):?"
+)
+SUMMARY_ROWS = 5  # a mean may be followed by a deviation, a range and a note
 Key = tuple[str, ...]
 
 
@@ -71,10 +77,12 @@ class Column:
     def numbers(self) -> "pd.Series[float]":
         if pd.api.types.is_numeric_dtype(self.cells):
             return self.cells.astype(float)
-        parsed = {}
-        for line, cell in self.cells.drop_duplicates().items():
+        distinct = self.cells.drop_duplicates()
+        cells = list(map(str, distinct.tolist()))
+        parse, parsed = column_parser(cells, self.mark), {}
+        for line, cell in zip(distinct.index, cells, strict=True):
             try:
-                parsed[cell] = to_number(str(cell), self.mark)
+                parsed[cell] = parse(cell)
             except ValueError as error:
                 raise LeakError(f"{self.place(line)}: {error}") from None
         return self.cells.map(parsed).astype(float)
@@ -133,7 +141,7 @@ def columns_of_table(spec: TableSpec, saved: pd.DataFrame) -> list[Column]:
     _refuse_duplicates(spec, keys)
     values = table.drop(columns=list({fold(header) for header in headers.values()}))
     values = values.assign(**dict(_totals(values)))
-    mark = decimal_mark(values)
+    mark = decimal_mark(values.to_numpy().ravel())
     return [
         Column(name, keys, values[name].loc[keys.index], spec.file, mark)
         for name in values.columns
@@ -143,7 +151,7 @@ def columns_of_table(spec: TableSpec, saved: pd.DataFrame) -> list[Column]:
 
 def context_columns(names: "pd.Series[str]", attributes: pd.DataFrame, file: str) -> Iterator[Column]:
     """An attribute of a context, such as `family`, as `source_family` and `target_family`."""
-    mark = decimal_mark(attributes.astype(str).fillna(""))
+    mark = decimal_mark(attributes.astype(str).fillna("").to_numpy().ravel())
     for side in SIDES:
         for name in attributes:
             yield Column(f"{side}_{name}", names.to_frame(side), attributes[str(name)], file, mark)
@@ -176,12 +184,18 @@ def _key_column(spec: TableSpec, table: pd.DataFrame, header: str) -> "pd.Series
     names = table[fold(header)]
     if (names == "").any():
         raise LeakError(f"{place(spec.file, names.index, names.index[names == ''][0])}: the {header} is blank")
-    if fold(names.iloc[-1]) in SUMMARY_NAMES:
-        raise LeakError(
-            f"{place(spec.file, names.index, names.index[-1])}: a {'row or column' if spec.matrix else 'row'} of "
-            f"totals or means would count as data; remove it, or move it up if {names.iloc[-1]!r} is a name"
-        )
+    _refuse_summaries(spec, names)
     return names
+
+
+def _refuse_summaries(spec: TableSpec, names: "pd.Series[str]") -> None:
+    distinct = names.drop_duplicates()
+    for line, name in distinct.iloc[max((len(distinct) + 1) // 2, len(distinct) - SUMMARY_ROWS) :].items():
+        if SUMMARY_NAME.fullmatch(fold(name)):
+            raise LeakError(
+                f"{place(spec.file, names.index, line)}: a {'row or column' if spec.matrix else 'row'} of "
+                f"totals or means would count as data; remove it, or move it to the top if {name!r} is a name"
+            )
 
 
 def _refuse_duplicates(spec: TableSpec, keys: pd.DataFrame) -> None:

@@ -39,5 +39,6 @@ def _rows(path: Path, text: str, delimiter: str) -> Rows:
                 rows[line] = cells
             line = reader.line_num + 1
     except csv.Error as error:
-        raise LeakError(f"{path}, line {line}: {error}; check its quotation marks") from error
+        hint = "check its quotation marks, and that commas, semicolons, tabs or bars part its cells"
+        raise LeakError(f"{path}, line {line}: {error}; {hint}") from error
     return rows

@@ -93,7 +93,7 @@ def _filled(row: list[str]) -> int:
 def _check_shape(path: Path, header: list[str], body: Rows, unit: str) -> None:
     for name, count in Counter(map(fold, header)).items():
         if name and count > 1:
-            raise LeakError(f"{path}: {count} columns are named {name!r}")
+            raise LeakError(f"{path}: {count} columns are named {name!r}; expected one header row of different names")
     width = max(position for position, name in enumerate(header) if name) + 1
     mostly_whole = sum(len(row) >= width for row in body.values()) > len(body) / 2
     for number, row in body.items():
@@ -101,5 +101,9 @@ def _check_shape(path: Path, header: list[str], body: Rows, unit: str) -> None:
             hint = "; give a blank cell its delimiter" if unit == "line" else ""
             raise LeakError(f"{path}, {unit} {number}: fewer cells than the header has{hint}")
         if any(row[width:]):
-            hint = "quote a cell that holds a delimiter" if unit == "line" else "give every column a header"
+            hint = "give every column a header"
+            if unit == "line" and len(row) > len(header):
+                hint = "quote a cell that holds a delimiter"
+                if all(len(each) == len(header) + 1 for each in body.values()):
+                    hint += ", or give the row names a header (in R, col.names = NA)"
             raise LeakError(f"{path}, {unit} {number}: more cells than the header has; {hint}")

@@ -19,6 +19,7 @@ _KEY_NAMES = {
     "behavior": r"behaviou?r|trait",
     "seed": r"seed|run|replicate",
 }
+_TARGETS_DOWN = re.compile(rf"({_KEY_NAMES['target']})(_({_KEY_NAMES['source']}))?")  # a matrix's corner
 CHECKPOINT = re.compile(r"step|epoch|checkpoint|ckpt")
 _CONTEXT_NAME = re.compile(rf"(persona|context|{ROW_NAME})(_(name|id|\w))?|name|id")
 _NUMBER = re.compile(r"[-−+]?[\d.,\s]*\d([eE][-+]?\d+)?\s*%?")
@@ -51,9 +52,10 @@ def guess_layout(spec: TableSpec, saved: pd.DataFrame, *, is_one_quantity: bool)
     if _is_matrix(saved, is_one_quantity):
         name = table_name(spec)
         name = "value" if name in ("", *ROW_KEYS) else name
-        layout: dict[str, object] = {"matrix": name, "unordered": _is_triangle(saved)}
-        guess = f"a matrix of {name!r}, with a row for each source. If its rows are targets, add transposed = true."
-        guesses = [f"{spec.file!r} is {guess}"]
+        by_target = bool(_TARGETS_DOWN.fullmatch(words(saved.columns[0])))
+        layout: dict[str, object] = {"matrix": name, "unordered": _is_triangle(saved), "transposed": by_target}
+        rows = "target, as its corner says" if by_target else "source. If its rows are targets, add transposed = true"
+        guesses = [f"{spec.file!r} is a matrix of {name!r}, with a row for each {rows}."]
     else:
         keys = _keys(spec, saved)
         layout = {key: name for key, name in keys.items() if fold(name) != key}
@@ -73,7 +75,8 @@ def _is_matrix(saved: pd.DataFrame, is_one_quantity: bool) -> bool:
     if len(headers) < 2 or any(_holds_names(saved[name]) for name in saved.columns[1:]):
         return False
     rows = set(fold_all(saved.iloc[:, 0]))
-    if re.search(r"source.*target|train.*(eval|test)", corner) or (is_one_quantity and corner in (ROW_NAME, "source")):
+    names_both_sides = re.search(r"source.*target|train.*(eval|test)|target.*source|(eval|test).*train", corner)
+    if names_both_sides or (is_one_quantity and corner in (ROW_NAME, "source")):
         return True
     return len(rows.intersection(headers)) >= max(2, min(len(rows), len(headers)) / 2)
 

@@ -2,11 +2,10 @@
 
 import math
 import re
+from collections.abc import Callable, Collection
 from typing import Literal
 
-import pandas as pd
-
-BLANKS = {"", "-", "#n/a", "n/a", "na", "nan", "none", "null"}
+BLANKS = {"", "-", "#n/a", "#nv", "n/a", "na", "nan", "none", "null"}
 DecimalMark = Literal[".", ","]
 
 # "1,234" alone could be either, so it is no evidence.
@@ -26,11 +25,30 @@ def count_of(cell: str) -> tuple[str, str] | None:
     return (match[1], match[2]) if match else None
 
 
-def decimal_mark(table: pd.DataFrame) -> DecimalMark | None:
-    """The mark that the table's numbers use, or None where none of them shows it."""
+def decimal_mark(cells: Collection[str]) -> DecimalMark | None:
+    """The mark that these cells' numbers use, or None where they show neither or both."""
     marks: tuple[DecimalMark, ...] = (".", ",")
-    cells = table.to_numpy().ravel()
-    return next((mark for mark in marks if any(map(_SHOWS_MARK[mark].fullmatch, cells))), None)
+    shown = [mark for mark in marks if any(_SHOWS_MARK[mark].fullmatch(cell) for cell in cells if mark in cell)]
+    return shown[0] if len(shown) == 1 else None
+
+
+def column_parser(cells: Collection[str], file_mark: DecimalMark | None) -> Callable[[str], float]:
+    """As `to_number`, and refusing a cell that its column shows to be off by a power of ten."""
+    mark = decimal_mark(cells) or file_mark
+    has_decimals = any((mark or ".") in cell for cell in cells)
+    has_percentages = any(cell.endswith("%") for cell in cells)
+
+    def parse(cell: str) -> float:
+        number = to_number(cell, mark)
+        if has_percentages and not cell.endswith("%") and abs(number) > 1:
+            raise ValueError(f"{cell!r} is among percentages; give every cell its % sign, or none")
+        # A spreadsheet that expects decimal commas opens -12.345678 as -12.345.678.
+        if mark and mark not in cell and re.search("[.,]", cell) and (has_decimals or cell.count(".") > 1):
+            cure = f"write it with {mark!r} or no separator"
+            raise ValueError(f"{cell!r} may be a decimal that a spreadsheet took for thousands; {cure}")
+        return number
+
+    return parse
 
 
 def to_number(cell: str, mark: DecimalMark | None) -> float:
@@ -49,11 +67,16 @@ def to_number(cell: str, mark: DecimalMark | None) -> float:
     if _GROUPED[mark].fullmatch(text):
         text = re.sub(rf"[^-\d{mark}]", "", text)
     try:
-        # Shifting the exponent keeps 7.1% equal to 0.071, which dividing does not.
-        number = float(text.replace(mark, ".") + ("e-2" if cell.endswith("%") else ""))
+        # Shifting the exponent keeps 7.1% equal to 0.071, which dividing does not. float would read 1_2 as 12.
+        number = float(text.replace(mark, ".").replace("_", " ") + ("e-2" if cell.endswith("%") else ""))
     except ValueError:
-        hint = "; a spreadsheet may have turned 3/20 or 1.5 into a date" if _DATE.fullmatch(cell) else ""
-        raise ValueError(f"expected a number, found {cell!r}{hint}") from None
+        raise ValueError(f"expected a number, found {cell!r}{_likely_cause(cell)}") from None
     if not math.isfinite(number):
         raise ValueError(f"expected a finite number, found {cell!r}")
     return number
+
+
+def _likely_cause(cell: str) -> str:
+    if _DATE.fullmatch(cell):
+        return "; a spreadsheet may have turned 3/20 or 1.5 into a date"
+    return "; its column has both decimal points and decimal commas" if decimal_mark([cell]) else ""

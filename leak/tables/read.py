@@ -8,7 +8,6 @@ import chardet
 import pandas as pd
 
 from leak.errors import LeakError
-from leak.tables.delimited import delimited_table
 from leak.tables.json_tables import json_lines_table, json_table
 from leak.tables.limits import MAX_BYTES, check_bytes
 from leak.tables.names import fold
@@ -34,7 +33,10 @@ def read_table(path: Path) -> pd.DataFrame:
 
 
 def read_as_saved(path: Path, *, sheet: str | None = None, key: str | None = None) -> pd.DataFrame:
-    """Every cell as a stripped string, "" where blank, indexed by its line, row or record."""
+    """Every cell as a stripped string, "" where blank, indexed by its line, row or record.
+
+    A format's library is slow to import, so only the one that is needed is.
+    """
     suffix = path.suffix.lower()
     if sheet is not None and suffix not in WORKBOOKS:
         raise LeakError(f"{path}: `sheet` applies only to a workbook")
@@ -53,6 +55,8 @@ def read_as_saved(path: Path, *, sheet: str | None = None, key: str | None = Non
         return json_table(path, read_text(path), key)
     if suffix in (".jsonl", ".ndjson"):
         return json_lines_table(path, read_text(path))
+    from leak.tables.delimited import delimited_table
+
     return delimited_table(path, read_text(path))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from leak.study.catalog import Catalog
 from leak.study.load import load_study
 from tests.support.studies import BUNDLED, ROOT, panel_table
 
@@ -149,6 +150,18 @@ def test_matrices_on_two_sheets_whose_sources_are_not_targets(draft):
     assert columns_by_claim(study) == {"cosine_predicts_emission": ("rate", "cosine")}
 
 
+def test_a_matrix_whose_corner_says_that_its_rows_are_targets(draft):
+    draft(leakage=square(0).T.rename_axis("target").to_csv(), cosine=square(1).to_csv())
+    (leakage,) = Catalog(load_study("mine")).pieces("leakage")
+    assert list(leakage.numbers) == [square(0).loc[row.source, row.target] for row in leakage.keys.itertuples()]
+
+
+def test_a_row_for_each_quantity_as_pandas_writes_json(draft):
+    PANEL.set_index("persona").to_json("results.json")
+    study = draft("--from=results.json")
+    assert columns_by_claim(study)["js_subsumes_cosine"] == ("rate", "js", "cos")
+
+
 def test_narrow_datasets(draft):
     study = draft(results=(BUNDLED / "qwen-narrow" / "narrow_to_sycophancy.csv").read_text())
     assert columns_by_claim(study) == {"generalizes_beyond_em": ("sycophancy_rate", "cosine_description_h15")}
@@ -177,6 +190,7 @@ def test_counts_and_cosines_in_two_json_files_as_in_the_manual(pytester, leak_co
         (PANEL[["persona", "cos"]], "found no outcome"),
         (PANEL[["persona", "rate"]], "found no predictor"),
         (PANEL[["cos", "rate"]], "expected a column of names"),
+        (PANEL.assign(rate="tensor(0.25)"), "line 2, column rate: expected a number"),
         (PANEL[:0], "no rows"),
         (pd.concat([PANEL, PANEL[:1]]).assign(note=list("abcdefghijklm")), "lines 2 and 14: both are p0"),
         (PANEL.assign(rate=[1.5, *PANEL.rate[1:]]), "line 2, column rate: expected a rate from 0 to 1"),

@@ -54,12 +54,25 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
         ("persona,rate\na,1\nb,inf\n", "line 3, column rate: expected a finite number"),
         ("persona,rate\na,1\nb,#DIV/0!\n", "line 3, column rate: expected a number"),
         ("persona;rate\na;1,234\nb;2\n", "line 2, column rate: '1,234' could be a decimal or a thousand"),
-        ("persona;rate\na;0.5\nb;0,25\n", "line 3, column rate: expected a number"),
+        ("persona;rate\na;0.5\nb;0,25\n", "line 3, column rate: .*both decimal points and decimal commas"),
+        ("persona;rate\na;0,5\nb;1.300\n", "line 3, column rate: .*took for thousands"),
+        ("persona;cos;rate\na;0,5;-12.345.678\nb;0,2;-3.456.789\n", "line 2, column rate: .*took for thousands"),
+        ("persona,rate\na,84%\nb,63\n", "line 3, column rate: '63' is among percentages"),
+        ("persona,rate\na,1\nb,1_2\n", "line 3, column rate: expected a number"),
+        ("persona,rate\na,1\nb,2\nAll,1.5\n", "line 4: a row of totals"),
+        ("persona;rate\na;1\nb;2\nc;3\nMittelwert;2\nStabw;1\n", "line 5: a row of totals"),
+        ("rate\tcos\na\t1\t2\nb\t3\t4\n", "line 2: .*give the row names a header"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_line(tmp_path, content, message):
     with pytest.raises(LeakError, match=message):
         columns(tmp_path, content)["rate"].numbers  # noqa: B018
+
+
+def test_each_column_shows_its_own_decimal_mark(tmp_path):
+    found = columns(tmp_path, "persona;lr;rate\nAverage;0.001;0,5\nb;0.002;#NV\nc;0.002;1,250\n")
+    assert list(found["lr"].numbers) == [0.001, 0.002, 0.002]
+    assert list(found["rate"].numbers.fillna(99)) == [0.5, 99, 1.25]
 
 
 def test_a_table_of_keys_with_its_values_still_blank(tmp_path):
