@@ -5,7 +5,6 @@ from typing import Self
 import numpy as np
 import pandas as pd
 from pydantic import model_validator
-from scipy.cluster.hierarchy import leaves_list, linkage
 
 from leak.base import Record
 
@@ -53,6 +52,9 @@ def clustered(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _order(profiles: np.ndarray) -> list[int]:
+    # Every command imports this module, and few of them cluster.
+    from scipy.cluster.hierarchy import leaves_list, linkage
+
     if len(profiles) < 3:
         return list(range(len(profiles)))
     return [int(leaf) for leaf in leaves_list(linkage(profiles, "average", optimal_ordering=True))]

@@ -1,13 +1,24 @@
 """A case's predictors as source × target matrices, for the report's heat maps."""
 
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 
+from leak.errors import Unavailable
 from leak.matrices import Matrix, clustered, matrix_of
+from leak.predictors.centroids import centred
+from leak.predictors.measure import Measurer
+from leak.predictors.plan import cosines, every_row
+from leak.predictors.recipes import Cosine
+from leak.predictors.saved import read_centroids
 from leak.results import CaseResult, ColumnOrigin
 from leak.study.catalog import Catalog
+from leak.study.load import Study
 from leak.tables.columns import SIDES
 from leak.tables.join import one_spelling
+from leak.tables.names import fold
 
 FEWEST_CONTEXTS = 3
 MOST_CONTEXTS = 300
@@ -23,7 +34,11 @@ def tested_predictors(result: CaseResult) -> list[ColumnOrigin]:
     return [column for column in result.columns if column.name in names]
 
 
-def similarity_matrices(catalog: Catalog, column: ColumnOrigin) -> list[Matrix]:
+def similarity_matrices(catalog: Catalog, measurer: Measurer, column: ColumnOrigin) -> list[Matrix]:
+    return _from_cells(catalog, column) or _from_centroids(catalog.study, measurer, column)
+
+
+def _from_cells(catalog: Catalog, column: ColumnOrigin) -> list[Matrix]:
     """One matrix, or one for each behaviour where they differ. None unless the column is a value for each pair."""
     pieces = [piece for piece in catalog.pieces(column.name) if set(SIDES) <= set(piece.keys)]
     if not pieces:
@@ -39,20 +54,52 @@ def similarity_matrices(catalog: Catalog, column: ColumnOrigin) -> list[Matrix]:
     ]
 
 
+def _from_centroids(study: Study, measurer: Measurer, column: ColumnOrigin) -> list[Matrix]:
+    """A cosine to one source already took every context's centroid, so all the other pairs come free."""
+    points = _centroids(study, measurer, column.name)
+    if len(points) < FEWEST_CONTEXTS:
+        return []
+    names = _thinned(points.index)
+    vectors = points.loc[names].to_numpy()
+    cells = every_row(source=names, target=names).assign(value=cosines(vectors, vectors).ravel())
+    notes = ["The claims use only a source's row.", *_thinning(len(points), "context")]
+    return [_matrix(cells, column, f"{column.label}, between all contexts", notes)]
+
+
+def _centroids(study: Study, measurer: Measurer, name: str) -> pd.DataFrame:
+    spec = study.spec
+    recipe = next((recipe for key, recipe in spec.predictors.items() if fold(key) == fold(name)), None)
+    if isinstance(recipe, Cosine) and spec.centroids:
+        saved = read_centroids(spec.centroids, study.folder)
+        return pd.DataFrame(centred(recipe, saved.at(recipe.layer)), index=list(saved.names))
+    if isinstance(recipe, Cosine) and spec.model:
+        with suppress(Unavailable):  # the cache kept the column and lost its centroids, and the model is out of reach
+            return measurer.centroids(spec.model, study.panel, recipe, folder=study.folder)
+    return pd.DataFrame()
+
+
 def _is_worth_drawing(cells: pd.DataFrame) -> bool:
     sources, targets = cells.source.nunique(), cells.target.nunique()
     pairs = len(cells.drop_duplicates(list(SIDES)))
     return min(sources, targets) >= FEWEST_CONTEXTS and pairs >= LEAST_FILLED * sources * targets
 
 
-def _matrix(cells: pd.DataFrame, column: ColumnOrigin, title: str) -> Matrix:
-    notes = ["Clustered, so that like contexts are side by side."]
+def _matrix(cells: pd.DataFrame, column: ColumnOrigin, title: str, remarks: Sequence[str] = ()) -> Matrix:
+    notes = ["Clustered, so that like contexts are side by side.", *remarks]
     if column.kind:
         notes.append(f"A {column.kind}: the {'higher' if column.kind == 'similarity' else 'lower'}, the more alike.")
     for side in SIDES:
-        names = np.sort(cells[side].unique())
-        if len(names) > MOST_CONTEXTS:
-            notes.append(f"It holds {MOST_CONTEXTS} of {len(names):,} {side}s, at even steps through their names.")
-            cells = cells[cells[side].isin(names[np.linspace(0, len(names) - 1, MOST_CONTEXTS, dtype=int)])]
+        notes += _thinning(cells[side].nunique(), side)
+        cells = cells[cells[side].isin(_thinned(cells[side].unique()))]
     frame = cells.pivot_table(index="source", columns="target", values="value")
     return matrix_of(clustered(frame), title, unit=column.unit, note=" ".join(notes))
+
+
+def _thinned(names: Iterable[str]) -> list[str]:
+    ordered = sorted(names)
+    return [ordered[round(at)] for at in np.linspace(0, len(ordered) - 1, min(len(ordered), MOST_CONTEXTS))]
+
+
+def _thinning(count: int, what: str) -> list[str]:
+    note = f"It holds {MOST_CONTEXTS} of {count:,} {what}s, at even steps through their names."
+    return [note] if count > MOST_CONTEXTS else []
