@@ -59,7 +59,7 @@ def load_trained(spec: ModelSpec, folder: Path, path: Path) -> LanguageModel:
             raise LeakError(f"{path}: expected an adapter that changes weights, such as LoRA, and not a learned prompt")
         with warnings.catch_warnings(action="ignore"):  # of the base model's name, which a move changes
             adapted: Any = get_peft_model(model.network, config).eval()
-        loading = set_peft_model_state_dict(adapted, load_peft_weights(str(path), device="cpu"))
+        loading: Any = set_peft_model_state_dict(adapted, load_peft_weights(str(path), device="cpu"))
     except LeakError:
         raise
     except Exception as error:  # as in load_model

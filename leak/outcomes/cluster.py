@@ -1,5 +1,6 @@
 """Running jobs on Ray. Only the process that starts them writes files."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -66,7 +67,7 @@ def _cluster(address: str) -> Iterator[Any]:
         raise LeakError("--ray needs Ray: pip install 'leak-claims[ray]'") from None
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
-        ray.init(address, logging_level="ERROR", **({"include_dashboard": False} if address == "local" else {}))
+        ray.init(address, logging_level=logging.ERROR, include_dashboard=False)
     except (ConnectionError, ValueError) as error:
         raise LeakError(f"cannot reach Ray at {address}: {error}") from None
     try:

@@ -80,7 +80,7 @@ class JobFolder:
         of_other_jobs = {"marker", "behaviors", "seeds", "trained", "controls", "max_answer_tokens"}
         sampling = {"base_samples", "shift_layer"} if job.model == "base" else None
         idle = GUARDS | FILE_NAMES | of_other_jobs | (set() if sampling else {"base_samples"})
-        content = {
+        content: dict[str, object] = {
             "job": asdict(job),
             "model": [self.revision, experiment.model.model_dump(exclude={"name", "revision", "device_map"})],
             "recipe": recipe.model_dump(include=sampling, exclude=idle, exclude_defaults=True),

@@ -23,7 +23,7 @@ def notes_on(experiment: Experiment, table: pd.DataFrame) -> list[str]:
         learning = _narrow(rows) if experiment.recipe.design == "narrow" else _implant(rows)
         stopping = _stopping(rows, experiment.behaviors[str(behavior)].steps)
         sentences = " ".join([*learning, *stopping, *_limits(cells), *_seeds(cells), *_answers(rows)])
-        notes.append(f"{behavior}: {sentences}" if behavior else sentences)
+        notes.append(f"{behavior!s}: {sentences}" if behavior else sentences)
     return notes
 
 

@@ -142,7 +142,8 @@ class OutcomeSpec(Spec):
         training = {"seeds", "rank", "learning_rate", "schedule", "steps", "checkpoints"}
         implanting = {"train_questions", "train_answer_tokens", "batch_size", "stop_at_logp"}
         of_implant, of_narrow = {"negatives", "co_sources", "shift_layer"}, {"step_tokens", "controls", "held_out"}
-        given = {key for each in (self, *self.behaviors.values()) for key in each.model_dump(exclude_defaults=True)}
+        sections: list[Spec] = [self, *self.behaviors.values()]
+        given = {key for each in sections for key in each.model_dump(exclude_defaults=True)}
         if idle := given & (of_narrow if self.design == "implant" else implanting | of_implant):
             raise ValueError(f'{min(idle)} does not apply with design = "{self.design}"')
         if self.trained and (idle := given & (training | implanting | of_narrow)):

@@ -70,8 +70,9 @@ def shifts(samples: Sequence[Sample], base: dict[Slot, SlotScore], sources: Sequ
     """Each target's mean change of state in the slot, on the same tokens before and after training."""
     moves: dict[str, list[torch.Tensor]] = {}
     for sample in samples:
-        if sample.slot and sample.score and (after := sample.score.state) is not None:
-            moves.setdefault(sample.ask.target, []).append(after - base[sample.slot].state)
+        after, before = (sample.score.state, base[sample.slot].state) if sample.slot and sample.score else (None, None)
+        if after is not None and before is not None:
+            moves.setdefault(sample.ask.target, []).append(after - before)
     means = {target: torch.stack(each).double().mean(dim=0) for target, each in moves.items()}
     if not set(sources) <= set(means):
         return {}

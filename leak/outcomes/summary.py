@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from leak.outcomes.columns import SHIFTS, planned_rows, value_columns, without_idle_keys
+from leak.outcomes.columns import planned_rows, value_columns, without_idle_keys
 from leak.outcomes.experiment import Experiment, Job
 from leak.outcomes.guards import fault_of_job, is_mostly_cut
 from leak.outcomes.records import JobResult
@@ -39,11 +39,10 @@ def summarise(experiment: Experiment, results: dict[Job, JobResult]) -> pd.DataF
     shifts = [results[job].shifts.get(target) for job, target in zip(jobs, table.target, strict=True)]
     by_job = [table[key] for key in JOB]
     table = table.assign(
-        steps=[results[job].steps for job in jobs],
+        steps=pd.Series([results[job].steps for job in jobs], dtype=float),
         source_count=(table.role == "source").groupby(by_job).transform("sum"),
         implant_logp=table.logp.where(table.role == "source").groupby(by_job).transform("mean"),
-        **{name: [getattr(shift, name.removeprefix("shift_"), None) for shift in shifts] for name in SHIFTS},
-    )
+    ).join(pd.DataFrame([dict(shift or {}) for shift in shifts]).add_prefix("shift_"))
     rows_of = {jobs[rows.index[0]]: rows for _, rows in table.groupby(JOB)}
     of_job = {job: fault_of_job(experiment, job, rows) for job, rows in rows_of.items()}
     of_row = "most answers of " + table.target + " were cut before the marker's slot"

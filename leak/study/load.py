@@ -89,7 +89,7 @@ def _read_document(path: Path, children: Sequence[Path] = ()) -> dict[str, Any]:
         inherited.pop("model", None)
     if isinstance(outcomes := inherited.get("outcomes"), dict):
         outcomes["file"] = f"{path.stem}.outcomes.csv"
-    return _merged(inherited, document)
+    return dict(_merged(inherited, document))
 
 
 def _merged(inherited: Any, own: Any) -> Any:
