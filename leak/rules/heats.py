@@ -56,8 +56,8 @@ class Forecasts:
         return np.array([_r2(board.y[own], self.values[own]) for own in cells])
 
     def unexplained(self, other: "Forecasts", behaviors: Sequence[int]) -> float:
-        """The share of the other's unexplained variance that these forecasts leave."""
-        own, others = (1 - each.r2[list(behaviors)].mean() for each in (self, other))
+        """The share of the other's unexplained variance that these leave. Its R² below 0 counts as 0, as in a gain."""
+        own, others = (1 - r2[list(behaviors)].mean() for r2 in (self.r2, np.maximum(other.r2, 0)))
         return float(own / others) if others > 0 else np.nan
 
     def gain_over(self, other: "Forecasts") -> Floats:

@@ -1,9 +1,10 @@
 """Why a verdict is what it is, in sentences."""
 
 import math
-from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 from scipy.special import stdtrit
 
 from leak.stats.criteria import Tests
@@ -64,10 +65,7 @@ def cautions(evidence: Evidence, per_source: list[Estimate], per_behavior: list[
     cells = evidence.cells
     notes = [left_out(evidence.blank), left_out(evidence.unpaired, "want of the reverse direction")]
     if len(cells.seeds) > 1:
-        whole = Counter(row_labels(cells.by_seed)[cells.by_seed[list(evidence.columns)].notna().all(axis=1)])
-        most = max(whole.values(), default=0)
-        if partial := sorted(label for label, seeds in whole.items() if seeds < most):
-            notes.append(f"Averaged over fewer seeds, as some are blank or absent ({len(partial)}): {listed(partial)}.")
+        notes.append(fewer_seeds(cells.by_seed, evidence.columns))
     elif evidence.statistic.asymmetric and evidence.problem is None:
         notes.append("With one seed, a source's breadth cannot be told from its training noise.")
     for name, groups in (("source", per_source), ("behaviour", per_behavior)):
@@ -75,6 +73,16 @@ def cautions(evidence: Evidence, per_source: list[Estimate], per_behavior: list[
         if evidence.estimate and len(within) > 1 and all(each * evidence.estimate < 0 for each in within):
             notes.append(f"Within every {name} the correlation has the opposite sign to the pooled one.")
     return sentences(*notes)
+
+
+def fewer_seeds(by_seed: pd.DataFrame, columns: Sequence[str]) -> str:
+    """Names the cells that have fewer seeds than others of their behaviour."""
+    rows = by_seed.reindex(columns=["behavior"], fill_value="").assign(label=row_labels(by_seed))
+    seeds = rows[by_seed[list(columns)].notna().all(axis=1)].groupby(["behavior", "label"]).size()
+    partial = sorted(seeds[seeds < seeds.groupby("behavior").transform("max")].index.get_level_values("label"))
+    if not partial:
+        return ""
+    return f"Averaged over fewer seeds, as some are blank or absent ({len(partial)}): {listed(partial)}."
 
 
 def what_would_decide(plan: Plan, layout: Layout, spreads: list[tuple[float, float]]) -> str:

@@ -72,6 +72,7 @@ def test_the_matrix_design_runs_from_registration_to_the_report(tmp_path, run_cl
     }
     assert {cell["target"] for cell in cases["instruction_breaks_geometry"]["contest"]["forecasts"]} == set(INSTRUCTED)
 
+    assert "fewer seeds, as some are blank or absent (6)" in cases["rank_one_update"]["note"]
     case = cases["rule_is_asymmetric"]
     for said in (
         "apology is the mean of 2 seeds",
@@ -84,8 +85,9 @@ def test_the_matrix_design_runs_from_registration_to_the_report(tmp_path, run_cl
     for score in case["contest"]["leaderboard"][0]["scores"][1:4]:
         own = cells.loc[score["behavior"]]
         assert score["pooled_rho"] == pytest.approx(spearmanr(own.predicted, own.actual)[0])
+        total = np.square(own.actual - own.actual.mean()).sum()
         errors = np.square(own[["predicted", "baseline"]].sub(own.actual, axis=0)).sum()
-        assert score["unexplained"] == pytest.approx(errors.predicted / errors.baseline)
+        assert score["unexplained"] == pytest.approx(errors.predicted / min(errors.baseline, total))
 
     assert len(re.findall(r"^ +gain in ρ ", run.pytest.stdout.str(), re.MULTILINE)) == 3
     page = next((pytester.path / "claims-report").glob("*.html")).read_text(encoding="utf-8")
