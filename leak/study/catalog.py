@@ -48,9 +48,8 @@ class Catalog:
 
     def key_named(self, name: str) -> str | None:
         """The key that a name stands for: its own name, or its header in a table."""
-        headers = {
-            fold(header): key for table in self.tables.values() for key in ROW_KEYS if (header := getattr(table, key))
-        }
+        tables = self.study.spec.table
+        headers = {fold(header): key for table in tables for key in ROW_KEYS if (header := getattr(table, key))}
         return fold(name) if fold(name) in ROW_KEYS else headers.get(fold(name))
 
     def is_measured(self, name: str) -> bool:

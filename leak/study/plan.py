@@ -100,10 +100,13 @@ def values_key(column: str) -> str:
 
 
 def tables_of(catalog: Catalog) -> Plan:
-    return {
-        TABLE + file: {key: value for key, value in _content(table).items() if value != key}
-        for file, table in catalog.tables.items()
-    }
+    """A file's section, or the list of them where it holds several tables, as a workbook may."""
+    plan: Plan = {}
+    for file, last in catalog.tables.items():
+        tables = [table for table in catalog.study.spec.table if table.file == file] or [last]
+        sections: list[Any] = [{key: value for key, value in _content(each).items() if value != key} for each in tables]
+        plan[TABLE + file] = sorted(sections, key=digest) if len(sections) > 1 else sections[0]
+    return plan
 
 
 def _content(section: BaseModel, without: set[str] | None = None) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 import subprocess
 
+import pandas as pd
 import pytest
 
 from leak.errors import LeakError
@@ -179,3 +180,16 @@ def test_the_git_commit_is_recorded(tmp_path):
     git("init", "-q")
     git("commit", "-q", "--allow-empty", "-m", "Start")
     assert register(load_study(write_study(tmp_path, PLAN)))[0].commit == git("rev-parse", "HEAD")
+
+
+def test_each_sheet_of_a_workbook_is_frozen(tmp_path):
+    table = panel_table()
+    with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
+        for sheet, columns in {"first": ["rate"], "copy": ["rate"], "second": ["cos"]}.items():
+            table[["persona", *columns]].to_excel(book, sheet_name=sheet, index=False)
+    sections = "".join(
+        f'[[table]]\nfile = "book.xlsx"\nsheet = "{s}"\ntarget = "persona"\n' for s in ("first", "second")
+    )
+    text = f'title = "Test"\n{sections}{entry(id="main")}'
+    register(load_study(write_study(tmp_path, text)))
+    assert standings(write_study(tmp_path, text.replace("first", "copy")))["main"].status == "amended"
