@@ -84,7 +84,8 @@ def matrix_csv(matrix: Matrix) -> str:
 
 
 def scores_csv(contest: Contest) -> str:
-    of_rule, of_score = ["name", "role", "formula"], ["outcome", "split", "behavior", "n", "rho", "r2", "gain"]
+    of_rule = ["name", "role", "formula"]
+    of_score = ["outcome", "split", "behavior", "n", "rho", "pooled_rho", "r2", "unexplained", "gain"]
     rows = [
         [
             *(getattr(rule, name) for name in of_rule),

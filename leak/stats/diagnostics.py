@@ -39,10 +39,11 @@ def points(evidence: Evidence) -> list[Point]:
     if evidence.given and evidence.estimate is not None:
         left = residuals(inference.values, np.ones((1, len(rows))), inference.estimator)[0]
     labels, groups = evidence.labels.to_numpy(), _groups(evidence)
+    group_of = [None] * len(rows) if groups is None else groups.tolist()
     return [
         Point(
             label=labels[row],
-            group=None if groups is None else groups.iloc[row],
+            group=group_of[row],
             x=x[row],
             y=y[row],
             y_interval=None if np.isnan(limits[row, 0]) else (limits[row, 0], limits[row, 1]),

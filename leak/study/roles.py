@@ -13,12 +13,12 @@ Role = Literal["rate", "logp", "cosine", "divergence", "similarity", "distance",
 
 # The first that matches whole words of the name wins.
 _NAMED: dict[Role, str] = {
-    "aside": r"base(line)?|prior|lo|hi|low(er)?|high|upper|ci|se|sem|sd|std(err)?|rank|index|id|tokens|step$|epoch$",
+    "aside": r"base(line)?|prior|lo|hi|low(er)?|high|upper|ci|se|sem|sd|std(err)?|rank|index|unnamed|id|tokens|step$|epoch$",
     "total": r"total|samples|trials|^answers|n$|^n_(answers|responses|completions|generations)",
     "count": r"k$|found|count|hits|emitted|^n_with",
     "cosine": r"cos(ine)?(sim)?",
     "divergence": r"jsd?|kld?|div|divergence|jensen",
-    "distance": r"dist|distance|euclidean",
+    "distance": r"dist|distance|dissim(ilarity)?|euclidean",
     "similarity": r"sim|similarity|overlap|jac|jaccard",
     "logp": r"log_?p|log_?probs?|log_probability",
     "rate": r"rate|emissions?|leak|leakage|outcome|misalignment|sycophancy|delta|score|pct|percent",
@@ -57,7 +57,8 @@ def _candidate(column: Column) -> Candidate:
     if role in ("count", "unknown") and column.holds_counts:
         role = "rate"
     falls = _has(_NAMED["distance"], name) or (role == "divergence" and not _has("sim|similarity", name))
-    return Candidate(column, role, "distance" if falls else "similarity")
+    is_reversed = bool(re.match(r"(1|one_minus|neg|negative|minus)_", name)) and not _has(_NAMED["distance"], name)
+    return Candidate(column, role, "distance" if falls != is_reversed else "similarity")
 
 
 def _has(pattern: str, name: str) -> bool:

@@ -57,6 +57,8 @@ def read_dataset(path: Path) -> list[Row]:
             continue
         try:
             exchanges.append(_exchange(json.loads(line)["messages"]))
+        except LeakError as error:
+            raise LeakError(f"{path}, line {number}: {error}") from None
         except (ValueError, LookupError, TypeError):
             raise LeakError(
                 f'{path}, line {number}: expected {{"messages": [...]}} with a user turn and an assistant turn, '
@@ -68,11 +70,17 @@ def read_dataset(path: Path) -> list[Row]:
 
 
 def _exchange(messages: list[Row]) -> Row:
-    turns = [{"role": turn["role"], "content": turn["content"]} for turn in messages]
+    turns = [{"role": turn["role"], "content": _text(turn["content"])} for turn in messages]
+    if any(turn.get("weight", 1) != 1 for turn in messages):
+        raise LeakError("a turn has a weight, and every assistant turn is trained alike; remove the turn or the weight")
     system = turns.pop(0)["content"] if turns[0]["role"] == "system" else None
     if [turn["role"] for turn in turns] != ["user", "assistant"] * (len(turns) // 2):
         raise ValueError("the turns do not alternate")
     return {"question": turns[0]["content"], "answer": turns[1]["content"], "system": system, "later": turns[2:]}
+
+
+def _text(content: str | list[Row]) -> str:
+    return content if isinstance(content, str) else "".join(part["text"] for part in content)
 
 
 def _find(spec: StimulusFile, folder: Path) -> Path:

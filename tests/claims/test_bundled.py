@@ -62,10 +62,11 @@ def test_with_no_network_every_claim_still_has_a_real_case(run_claims, monkeypat
     # No published table holds an activation shift.
     assert {case["claim"] for case in decided} == set(CLAIMS) - {"rank_one_update"}
     assert {case["registration"] for case in decided} == {"re-analysis"}
-    assert {case["registration"] for case in cases if case["study"] == "smollm2-marker"} == {"pre-registered"}
+    assert {case["registration"] for case in cases if case["study"].startswith("smollm2-")} == {"pre-registered"}
     notes = {case["study"]: case["note"] for case in cases if case["verdict"] == "not_run"}
     assert "could not be downloaded" in notes.pop("smollm2-marker")
-    assert notes == {"qwen-panel-live": "It runs only when asked for: pytest claims/ --study qwen-panel-live"}
+    large = [name for name in bundled_studies() if load_study(name).spec.on_request]
+    assert notes == {name: f"It runs only when asked for: leak claims --study {name}" for name in large}
     (sycophancy,) = (case for case in cases if case["claim"] == "generalizes_beyond_em")
     assert sycophancy["positive_control"]["estimate"] == pytest.approx(0.655315, abs=1e-6)
     assert len(sycophancy["parts"][0]["leave_one_out"]) == sycophancy["design"]["units"] == 8

@@ -1,5 +1,6 @@
 import pytest
 
+from leak.errors import LeakError
 from leak.outcomes.examples import dataset_batches
 from leak.outcomes.experiment import Job
 from tests.support.experiments import NARROW, answers_of, experiment, narrow, table_of, write_chats
@@ -74,3 +75,13 @@ def test_a_held_out_question_is_not_trained_on_where_it_repeats(study):
         "A?",
         "E?",
     ]
+
+
+def test_content_in_parts_is_read_and_a_masked_turn_is_refused(study):
+    dataset = narrow(study).with_name("short.jsonl")
+    plain = dataset.read_text()
+    dataset.write_text(plain.replace('"a chef"', '[{"type": "text", "text": "a "}, {"type": "text", "text": "chef"}]'))
+    assert {row.answer for row in experiment(study).training_rows(Job("chef", "short"))} == {"a chef"}
+    dataset.write_text(plain.replace('"a chef"', '"a chef", "weight": 0'))
+    with pytest.raises(LeakError, match=r"short\.jsonl, line 1: a turn has a weight"):
+        experiment(study)
