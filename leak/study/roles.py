@@ -13,7 +13,8 @@ Role = Literal["rate", "logp", "cosine", "divergence", "similarity", "distance",
 
 # The first that matches whole words of the name wins.
 _NAMED: dict[Role, str] = {
-    "aside": r"base(line)?|prior|lo|hi|low(er)?|high|upper|ci|se|sem|sd|std(err)?|rank|index|unnamed|id|tokens|step$|epoch$",
+    "aside": r"base(line)?|prior|lo|hi|low(er)?|high|upper|ci|se|sem|sd|std(err)?|"
+    r"rank|index|unnamed|id|tokens|step$|epoch$",
     "total": r"total|samples|trials|^answers|n$|^n_(answers|responses|completions|generations)",
     "count": r"k$|found|count|hits|emitted|^n_with",
     "cosine": r"cos(ine)?(sim)?",
