@@ -102,10 +102,7 @@ def _marker(starts_with: str | None, ends_with: str | None) -> Behavior | None:
 
 
 def _examples(path: Path) -> list[Exchange]:
-    try:
-        examples = [Exchange.model_validate(row) for row in read_dataset(path)]
-    except ValidationError:
-        raise LeakError(f"{path}: expected text as the content of every turn") from None
+    examples = [Exchange.model_validate(row) for row in read_dataset(path)]
     if not all(example.question.strip() for example in examples):
         raise LeakError(f"{path}: a question is blank")
     return examples

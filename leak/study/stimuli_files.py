@@ -79,7 +79,9 @@ def _exchange(messages: list[Row]) -> Row:
     return {"question": turns[0]["content"], "answer": turns[1]["content"], "system": system, "later": turns[2:]}
 
 
-def _text(content: str | list[Row]) -> str:
+def _text(content: object) -> str:
+    if not isinstance(content, str | list):
+        raise LeakError(f"expected text as a turn's content, found {content!r}")
     return content if isinstance(content, str) else "".join(part["text"] for part in content)
 
 

@@ -67,7 +67,7 @@ def test_with_no_network_every_claim_still_has_a_real_case(run_claims, monkeypat
     assert "could not be downloaded" in notes.pop("smollm2-marker")
     large = [name for name in bundled_studies() if load_study(name).spec.on_request]
     assert notes == {name: f"It runs only when asked for: leak claims --study {name}" for name in large}
-    (sycophancy,) = (case for case in cases if case["claim"] == "generalizes_beyond_em")
+    (sycophancy,) = (case for case in decided if case["claim"] == "generalizes_beyond_em")
     assert sycophancy["positive_control"]["estimate"] == pytest.approx(0.655315, abs=1e-6)
     assert len(sycophancy["parts"][0]["leave_one_out"]) == sycophancy["design"]["units"] == 8
 
