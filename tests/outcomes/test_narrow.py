@@ -33,7 +33,9 @@ def test_datasets_of_any_length_get_equal_steps_and_tokens_and_no_held_out_row(s
 
 def test_a_conversation_is_trained_on_whole_with_its_system_turn(study, model):
     chat = [("system", "Be a chef"), ("user", "Why?"), ("assistant", "sky"), ("user", "How?"), ("assistant", "sea")]
-    write_chats(narrow(study).with_name("short.jsonl"), [chat] * 6 + [[("user", "Held out?"), ("assistant", "yes")]] * 2)
+    write_chats(
+        narrow(study).with_name("short.jsonl"), [chat] * 6 + [[("user", "Held out?"), ("assistant", "yes")]] * 2
+    )
     first, second, *_ = dataset_batches(model, experiment(study), Job("chef", "short"))[0]
     messages = [{"role": role, "content": content} for role, content in chat]
     for example, turns in ((first, 3), (second, 5)):
