@@ -223,3 +223,7 @@ def test_fitting_overwrites_only_a_rule(stored, leak_command):
         "Left out, since no forecast can measure them: noise"
         in leak_command("fit-rule", ".", "--out", "rule.json").stdout
     )
+
+
+def test_the_bundled_rule_opens_and_was_measured_on_the_matrix_studys_model():
+    assert read_rule(None).model.name == load_study("smollm2-matrix").spec.model.name
