@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from leak.engine.forward import check_finite, logits, read_with_gradients
+from leak.engine.forward import check_finite
 from leak.engine.memory import shrinking
 from leak.engine.model import LanguageModel
-from leak.engine.scoring import forced
+from leak.engine.scoring import log_p_with_gradients
 
 Continuation = tuple[list[int], list[int]]  # a prompt, and the tokens after it whose log p is wanted
 
@@ -38,9 +38,7 @@ def mean_log_p_gradients(
 
 def _summed(model: LanguageModel, weights: Sequence[Tensor], groups: Sequence[Sequence[Continuation]]) -> Tensor:
     prompts, continuations = zip(*(each for group in groups for each in group), strict=True)
-    scores = logits(model, read_with_gradients(model, *forced(prompts, continuations), ["head"])["head"])
-    targets = torch.tensor([token for tokens in continuations for token in tokens], device=scores.device)
-    log_p = -torch.nn.functional.cross_entropy(scores, targets, reduction="none")
+    log_p = log_p_with_gradients(model, prompts, continuations)
     rows = []
     for own in log_p.split([sum(len(tokens) for _, tokens in group) for group in groups]):
         parts = torch.autograd.grad(own.sum(), weights, retain_graph=True, materialize_grads=True)

@@ -27,11 +27,13 @@ def forced(prompts: Sequence[list[int]], continuations: Sequence[list[int]]) -> 
     return sequences, positions
 
 
-def summed_log_p(model: LanguageModel, prompts: Sequence[list[int]], continuations: Sequence[list[int]]) -> Tensor:
-    """The log p of all the continuations' tokens, with gradients. Shared prefixes run once, forwards and backwards."""
+def log_p_with_gradients(
+    model: LanguageModel, prompts: Sequence[list[int]], continuations: Sequence[list[int]]
+) -> Tensor:
+    """The log p of each token of all the continuations. Shared prefixes run once, forwards and backwards."""
     scores = logits(model, read_with_gradients(model, *forced(prompts, continuations), ["head"])["head"])
     targets = torch.tensor([token for continuation in continuations for token in continuation], device=scores.device)
-    return -torch.nn.functional.cross_entropy(scores, targets, reduction="sum")
+    return -torch.nn.functional.cross_entropy(scores, targets, reduction="none")
 
 
 def log_probs(

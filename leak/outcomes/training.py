@@ -10,7 +10,7 @@ from torch import Tensor
 from leak.base import Progress
 from leak.engine.memory import shrinking
 from leak.engine.model import LanguageModel
-from leak.engine.scoring import summed_log_p
+from leak.engine.scoring import log_p_with_gradients
 from leak.errors import LeakError
 from leak.outcomes.examples import Batch
 from leak.outcomes.recipe import OutcomeSpec
@@ -55,7 +55,8 @@ def _backpropagate(model: LanguageModel, batch: Batch) -> float:
     model.network.zero_grad()
     tokens, total = sum(len(each.answer) for each in batch), 0.0
     for some in _passes(batch, model.batch_tokens):
-        loss = -summed_log_p(model, [each.prompt for each in some], [each.answer for each in some]) / tokens
+        log_p = log_p_with_gradients(model, [each.prompt for each in some], [each.answer for each in some])
+        loss = -log_p.sum() / tokens
         loss.backward()
         total += loss.item()
     return total
