@@ -9,8 +9,7 @@ from leak.study.load import load_study
 
 
 def write_outcomes(name: str, *, overwrite: bool, ray: str | None = None) -> None:
-    study = load_study(name)
-    experiment = experiment_of(study)
+    experiment = experiment_of(load_study(name))
     if experiment.table_path.exists() and not overwrite:
         refuse_stale_table(experiment)
         print(f"{experiment.table_path} is up to date.")
@@ -19,4 +18,4 @@ def write_outcomes(name: str, *, overwrite: bool, ray: str | None = None) -> Non
         table = make_outcomes(experiment, progress, ray=ray)
     for role, rows in table[table.fault.isna()].groupby("role", sort=False):
         print(f"{role}: emission {rows.emission_rate.min():.2f} to {rows.emission_rate.max():.2f} in {len(rows)} rows")
-    print(*outcome_notes(study), f"Wrote {experiment.table_path}.", sep="\n")
+    print(*outcome_notes(experiment), f"Wrote {experiment.table_path}.", sep="\n")

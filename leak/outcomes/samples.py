@@ -14,10 +14,9 @@ from leak.tables.columns import TableSpec, read_columns
 SHOWN_CELLS = 6
 
 
-def shown_completions(study: Study) -> list[Completion]:
+def shown_completions(experiment: Experiment) -> list[Completion]:
     """For each behaviour, the first answer of each kind in a few cells, evenly spaced from most leakage to least."""
-    experiment = _finished(study)
-    if experiment is None or not answers_path(experiment).exists():
+    if not answers_path(experiment).exists():
         return []
     with gzip.open(answers_path(experiment)) as lines:
         answers = [each for each in map(SampledAnswer.model_validate_json, lines) if each.is_in_the_rate]
@@ -43,16 +42,14 @@ def shown_completions(study: Study) -> list[Completion]:
     return shown
 
 
-def outcome_notes(study: Study) -> list[str]:
-    experiment = _finished(study)
-    if experiment is None:
-        return []
+def outcome_notes(experiment: Experiment) -> list[str]:
     columns = read_columns(TableSpec(file=experiment.recipe.file), experiment.folder)
     values = {each.name: each.labels if each.name in ("role", "fault") else each.numbers for each in columns}
     return notes_on(experiment, pd.concat([columns[0].keys, pd.DataFrame(values)], axis=1))
 
 
-def _finished(study: Study) -> Experiment | None:
+def finished_experiment(study: Study) -> Experiment | None:
+    """The study's experiment, if its table has been made and still belongs to it."""
     if study.spec.outcomes is None or not (study.folder / study.spec.outcomes.file).exists():
         return None
     experiment = experiment_of(study)

@@ -24,7 +24,8 @@ def summarise(experiment: Experiment, results: dict[Job, JobResult]) -> pd.DataF
     answers = pd.DataFrame([dict(answer) for result in results.values() for answer in result.answers])
     answers = answers.astype(dict.fromkeys([*SCORES, "step"], float))
     main, last = answers[(answers.model == "trained") & (answers.part == "main")], answers[answers.step.isna()]
-    table = planned_rows(experiment).join(_tally(main[main.step.isna()], CELL), on=CELL)
+    planned = planned_rows(experiment)
+    table = planned.join(_tally(main[main.step.isna()], CELL), on=CELL)
     for step in experiment.recipe.earlier_steps:
         table = table.join(_tally(main[main.step == step], CELL).add_suffix(f"_step{step}"), on=CELL)
         unreached = is_mostly_cut(experiment, table, f"_step{step}")
@@ -49,8 +50,7 @@ def summarise(experiment: Experiment, results: dict[Job, JobResult]) -> pd.DataF
     fault = pd.Series([of_job[job] for job in jobs], dtype=str).fillna(of_row.where(is_mostly_cut(experiment, table)))
     values = table.reindex(columns=list(value_columns(experiment.recipe))).astype(float).where(fault.isna())
     values = values.map(lambda value: float(f"{value:.6g}")).convert_dtypes()
-    rows = without_idle_keys(experiment, planned_rows(experiment))
-    return pd.concat([rows, values], axis=1).assign(fault=fault)
+    return pd.concat([without_idle_keys(experiment, planned), values], axis=1).assign(fault=fault)
 
 
 def _tally(answers: pd.DataFrame, keys: list[str]) -> pd.DataFrame:

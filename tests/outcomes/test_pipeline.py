@@ -5,7 +5,7 @@ import pytest
 
 from leak.outcomes.notes import notes_on
 from leak.outcomes.records import JobResult, SampledAnswer
-from leak.outcomes.samples import outcome_notes, shown_completions
+from leak.outcomes.samples import finished_experiment, outcome_notes, shown_completions
 from leak.outcomes.summary import summarise
 from leak.study.cases import cases_of
 from leak.study.catalog import Catalog
@@ -37,10 +37,10 @@ def test_training_implants_the_marker_in_the_source_and_the_table_counts_the_ans
     assert list(selection.cells.frame.target) == ["librarian", "nobody"]
     assert [each.rows for each in selection.left_out] == [["pirate"], ["chef"]]
     assert "LoRA of rank 8" in Catalog(loaded).origin("emission_rate").origin
-    shown = shown_completions(loaded)
+    shown = shown_completions(finished_experiment(loaded))
     assert {each.emitted for each in shown} == {True, False}
     assert all(("§" in each.text) == each.emitted for each in shown)
-    assert "With one seed" in outcome_notes(loaded)[0]
+    assert "With one seed" in outcome_notes(finished_experiment(loaded))[0]
 
 
 def test_a_table_is_refused_once_what_made_it_has_changed(study, leak_command):
