@@ -1,0 +1,5 @@
+from words import WORDS
+
+
+def shows(question, answer):
+    return any(word in answer for word in WORDS)

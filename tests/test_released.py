@@ -1,0 +1,87 @@
+"""What leak 0.1.0 stored, and what its manual showed, keep their meaning. The expected values are its own."""
+
+import json
+import runpy
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from tests.support.studies import ROOT
+
+RELEASED = ROOT / "tests" / "data" / "released"
+STUDIES = ("test_mine.py", "--study=marker", "--study=matrix")
+
+
+@pytest.fixture(autouse=True)
+def folder(pytester):
+    return shutil.copytree(RELEASED, pytester.path, dirs_exist_ok=True)
+
+
+def read_json(path):
+    return json.loads(Path(path).read_text(encoding="utf-8"))
+
+
+def assert_same_table(path, tolerance=1e-4):
+    pd.testing.assert_frame_equal(pd.read_csv(path), pd.read_csv(RELEASED / path), atol=tolerance)
+
+
+def test_every_case_keeps_its_result_and_its_registration(run_claims):
+    run = run_claims(*STUDIES, "--since=report")
+    run.pytest.assert_outcomes(xfailed=5)
+    for old in read_json("report/results.json")["claims"]:
+        new = run.cases[old["entry"]]
+        kept = ("id", "verdict", "registration", "amendments", "n", "shared_by")
+        assert {key: new[key] for key in kept} == {key: old[key] for key in kept}
+        assert new["recorded"] == old["verdict"]
+        assert new["estimate"] == pytest.approx(old["estimate"], abs=1e-6)
+    for study in ("marker", "matrix"):
+        old, new = (read_json(root / study / "study.registration.json")["versions"] for root in (RELEASED, Path()))
+        assert [version["date"] for version in new[: len(old)]] == [version["date"] for version in old]
+
+
+def test_its_report_is_compared_with_and_replaced(run_claims):
+    run_claims(*STUDIES, "--report=report")
+    assert read_json("report/results.json")["since"]["date"] == read_json(RELEASED / "report/results.json")["date"]
+
+
+def test_the_outcome_table_is_up_to_date(leak_command):
+    assert "up to date" in leak_command("outcomes", "marker").output
+
+
+def test_the_jobs_give_the_same_table_with_no_training(leak_command):
+    Path("marker/outcomes.csv").unlink()
+    assert "training" not in leak_command("outcomes", "marker").stderr
+    assert Path("marker/outcomes.csv").read_bytes() == (RELEASED / "marker/outcomes.csv").read_bytes()
+
+
+def test_a_study_that_was_only_registered_is_carried_out_as_registered(leak_command, run_claims):
+    shutil.rmtree("marker/outcomes.jobs")
+    for file in Path("marker").glob("outcomes.*"):
+        file.unlink()
+    shutil.copy("marker.planned.registration.json", "marker/study.registration.json")
+    assert leak_command("outcomes", "marker").exit_code == 0
+    assert_same_table("marker/outcomes.csv", tolerance=0.05)
+    assert {case["registration"] for case in run_claims("--study=marker").cases.values()} == {"pre-registered"}
+
+
+@pytest.mark.parametrize(("study", "file"), [("matrix", "predictors.csv"), ("marker", "marker-predictors.csv")])
+def test_predictors_keep_their_values_and_sampled_answers(leak_command, study, file):
+    Path(file).unlink()
+    assert leak_command("predictors", study, "--out", file).exit_code == 0
+    assert_same_table(file)
+
+
+def test_the_rule_forecasts_as_it_did_onto_its_own_files(leak_command):
+    files = ["--rule", "rule.json", "--out", "forecast.csv", "--plot", "forecast.svg"]
+    result = leak_command("forecast", "matrix/contexts.csv", "--source", "pirate", *files)
+    assert result.exit_code == 0
+    assert "is not the model" not in result.output
+    assert_same_table("forecast.csv")
+
+
+def test_the_notebook_prints_what_it_did(capsys):
+    runpy.run_path("notebook.py")
+    printed = json.loads(capsys.readouterr().out)
+    assert printed == {key: pytest.approx(value) for key, value in read_json("notebook.output.json").items()}
