@@ -7,3 +7,7 @@ class LeakError(Exception):
 
 class Unavailable(LeakError):
     """Hardware or data that a case needs is absent. The message says how to get it."""
+
+
+def in_one_line(error: LeakError | OSError) -> str:
+    return f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)

@@ -28,7 +28,7 @@ class Downloads:
         self._beside: dict[str, str] = {}
 
     def link(self, text: str) -> str:
-        path = f"{FOLDER}/{hashlib.sha256(text.encode()).hexdigest()[:16]}.csv"
+        path = _path_of(text.encode())
         self._beside[path] = text
         return path
 
@@ -51,10 +51,14 @@ class Downloads:
             write_atomically(folder / path, text)
 
     def remove_others(self, folder: Path) -> None:
-        """Remove what an earlier page left."""
+        """Remove what an earlier page left: the files whose names are the hashes of their content."""
         for file in folder.glob(f"{FOLDER}/{'[0-9a-f]' * 16}.csv"):
-            if f"{FOLDER}/{file.name}" not in self._beside:
+            if (path := f"{FOLDER}/{file.name}") not in self._beside and path == _path_of(file.read_bytes()):
                 file.unlink(missing_ok=True)
+
+
+def _path_of(content: bytes) -> str:
+    return f"{FOLDER}/{hashlib.sha256(content).hexdigest()[:16]}.csv"
 
 
 def data_link(text: str) -> str:

@@ -2,6 +2,7 @@ import json
 import os
 from dataclasses import dataclass
 
+import pandas.core.arrays.arrow.extension_types  # noqa: F401 (as below)
 import pytest
 from hypothesis import settings
 from typer.testing import CliRunner
@@ -12,6 +13,8 @@ import leak.outcomes.worker
 import leak.study.trial  # noqa: F401
 from leak.cli.main import app
 from tests.support.studies import ROOT
+
+collect_ignore = ["data"]
 
 # Tiny models gain nothing from threads, and the tests' subprocesses would fight over the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")

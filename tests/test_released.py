@@ -5,9 +5,12 @@ import runpy
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
+from leak.engine.folder_hash import hash_folder
+from leak.hashing import stable_id
 from tests.support.studies import ROOT
 
 RELEASED = ROOT / "tests" / "data" / "released"
@@ -85,3 +88,19 @@ def test_the_notebook_prints_what_it_did(capsys):
     runpy.run_path("notebook.py")
     printed = json.loads(capsys.readouterr().out)
     assert printed == {key: pytest.approx(value) for key, value in read_json("notebook.output.json").items()}
+
+
+def test_seeds_and_local_revisions_do_not_depend_on_the_caches_format(monkeypatch):
+    monkeypatch.setattr("leak.predictors.cache.FORMAT", 2)
+    Path("model/notes.txt").unlink()
+    assert hash_folder(Path("model")) == "7a3f2c36676fdb1f9cd124a74262ff01fa32c5132b75ea77989b5bbdf437142d"
+    draws = np.random.default_rng(int(stable_id(0, [1, 2, 3], 1), 16)).random(2, dtype=np.float32)
+    assert draws.tolist() == [0.7107882499694824, 0.40163958072662354]
+
+
+def test_an_unregistered_table_keeps_its_way_with_cut_answers_until_it_is_replaced(leak_command):
+    Path("marker/study.registration.json").unlink()
+    assert "up to date" in leak_command("outcomes", "marker").output
+    retrained = leak_command("outcomes", "marker", "--overwrite").stderr
+    assert ("pirate, end, seed 0: training" in retrained, "start, seed 0: training" in retrained) == (True, False)
+    assert read_json("marker/outcomes.provenance.json")["made_from"]["run_on_tokens"] == 512

@@ -9,10 +9,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from leak.cli.opening import open_study
 from leak.cli.progress import progress_bars
 from leak.engine.spec import ModelSpec
 from leak.errors import LeakError
-from leak.files import write_atomically
+from leak.files import Output, starts_like
 from leak.predictors.measure import Measurer
 from leak.predictors.training import Behavior
 from leak.reports.ranking import ranking_svg
@@ -21,11 +22,12 @@ from leak.rules.forecast_rule import ForecastRule, fit_on_study, read_rule
 from leak.rules.forecast_words import accuracy
 from leak.stats.wording import listed
 from leak.study.check import check_study
-from leak.study.load import load_study
 from leak.study.stimuli import Exchange, load_contexts
 from leak.study.stimuli_files import read_dataset
-from leak.study.stored import write_stored
+from leak.study.stored import stored_text
 from leak.tables.write import csv_text
+
+_PLOT_START = r'\s*<svg [^>]*class="plot"[^>]*aria-label="Expected leakage from '
 
 
 def write_forecast(
@@ -42,7 +44,12 @@ def write_forecast(
     plot: Path | None = None,
 ) -> None:
     """`model` holds keys of [model], each None where it is not given."""
-    _check_outputs({"--out": out, "--plot": plot}, [contexts, examples, rule])
+    table_file = out and Output(out, "a forecast", starts_like("rank,target,role,score,"), receipt=True)
+    plot_file = plot and Output(plot, "a forecast's plot", starts_like(_PLOT_START), receipt=True)
+    if table_file:
+        table_file.check(filter(None, [plot]))
+    if plot_file:
+        plot_file.check()
     stored = read_rule(rule)
     planned = FineTune(
         _model(stored, model or {}),
@@ -56,27 +63,23 @@ def write_forecast(
         ranking = forecast(stored, planned, Measurer(progress=progress))
     title, table = f"Expected leakage from {source}", ranking.table
     _show(title, ranking)
-    if out:
-        write_atomically(out, csv_text(table))
-    if plot:
+    if table_file:
+        table_file.write(csv_text(table))
+    if plot_file:
         axis = "Score, from the mean of these targets"
-        write_atomically(plot, ranking_svg(list(table["target"]), list(table["score"]), axis_title=axis, title=title))
+        plot_file.write(ranking_svg(list(table["target"]), list(table["score"]), axis_title=axis, title=title))
     if written := [str(path) for path in (out, plot) if path]:
         print(f"Wrote {listed(written)}.")
 
 
-def write_rule(name: str, out: Path, entry: str | None = None) -> None:
-    study = load_study(name)
-    _check_outputs({"--out": out}, [study.path, study.companion("registration"), study.companion("record")])
+def write_rule(name: str, out: Path, entry: str | None = None, *, trust_remote_code: bool = False) -> None:
+    study = open_study(name, trust_remote_code=trust_remote_code)
+    output = Output(out, "a rule", _is_rule)
+    output.check([study.companion("registration"), study.companion("record")])
     check_study(study)
-    if out.exists():
-        try:
-            read_rule(out)
-        except LeakError:
-            raise LeakError(f"--out {out}: that file is not a rule; expected another name") from None
     with progress_bars() as progress:
         stored = fit_on_study(study, Measurer(progress=progress), entry)
-    write_stored(out, stored)
+    output.write(stored_text(stored))
     print(accuracy(stored))
     if stored.left_out:
         print(f"Left out, since no forecast can measure them: {listed(stored.left_out)}.")
@@ -108,16 +111,12 @@ def _examples(path: Path) -> list[Exchange]:
     return examples
 
 
-def _check_outputs(outputs: dict[str, Path | None], inputs: Iterable[Path | None]) -> None:
-    taken = {path.resolve() for path in inputs if path}
-    for option, path in outputs.items():
-        if path is None:
-            continue
-        if path.is_dir():
-            raise LeakError(f"{option} {path}: expected a file, found a folder")
-        if path.resolve() in taken:
-            raise LeakError(f"{option} {path}: the command already uses that file; expected another name")
-        taken.add(path.resolve())
+def _is_rule(path: Path) -> bool:
+    try:
+        read_rule(path)
+    except LeakError:
+        return False
+    return True
 
 
 def _show(title: str, ranking: Ranking) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from leak.errors import LeakError
+from leak.errors import LeakError, in_one_line
 
 app = typer.Typer(
     help="Test claims about what leaks when a language model is fine-tuned.",
@@ -17,6 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 StudyName = Annotated[str, typer.Argument(metavar="STUDY", help="A study file, its folder, or a bundled study's name.")]
+Trust = Annotated[bool, typer.Option("--trust-remote-code", help="Run the code that comes with the model or study.")]
 
 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True}, add_help_option=False)
@@ -56,12 +57,16 @@ def init(
 
 
 @app.command()
-def predictors(study: StudyName, out: Annotated[Path, typer.Option(help="The CSV file to write.")]) -> None:
+def predictors(
+    study: StudyName,
+    out: Annotated[Path, typer.Option(help="The CSV file to write.")],
+    trust_remote_code: Trust = False,
+) -> None:
     """Measure every predictor of a study on the base model."""
     from leak.cli.predictors import export_predictors
 
     with _one_line_errors():
-        export_predictors(study, out)
+        export_predictors(study, out, trust_remote_code=trust_remote_code)
 
 
 @app.command()
@@ -71,12 +76,13 @@ def outcomes(
     ray: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run the jobs on Ray: local, auto or a cluster's address.")
     ] = None,
+    trust_remote_code: Trust = False,
 ) -> None:
     """Fine-tune with LoRA, sample and score the answers, and write the outcome table. A stopped run resumes."""
     from leak.cli.outcomes import write_outcomes
 
     with _one_line_errors():
-        write_outcomes(study, overwrite=overwrite, ray=ray)
+        write_outcomes(study, overwrite=overwrite, ray=ray, trust_remote_code=trust_remote_code)
 
 
 @app.command()
@@ -93,7 +99,7 @@ def forecast(
     revision: Annotated[str | None, typer.Option(help="The model's commit.")] = None,
     dtype: Annotated[str | None, typer.Option(help="float32, bfloat16 or float16.")] = None,
     device_map: Annotated[str | None, typer.Option(help="As transformers takes it, such as auto or cpu.")] = None,
-    trust_remote_code: Annotated[bool, typer.Option("--trust-remote-code", help="Run the model's own code.")] = False,
+    trust_remote_code: Trust = False,
     rule: Annotated[Path | None, typer.Option(help="A rule from fit-rule. By default, the bundled one.")] = None,
     out: Annotated[Path | None, typer.Option(help="A CSV file to write.")] = None,
     plot: Annotated[Path | None, typer.Option(help="An SVG file to write.")] = None,
@@ -122,12 +128,13 @@ def fit_rule(
     study: StudyName,
     out: Annotated[Path, typer.Option(help="The JSON file to write.")],
     entry: Annotated[str | None, typer.Option(help="The id of a contest's entry. By default, the first.")] = None,
+    trust_remote_code: Trust = False,
 ) -> None:
     """Fit a study's best leakage rule, for leak forecast."""
     from leak.cli.forecast import write_rule
 
     with _one_line_errors():
-        write_rule(study, out, entry)
+        write_rule(study, out, entry, trust_remote_code=trust_remote_code)
 
 
 @app.command()
@@ -143,12 +150,18 @@ def power(study: StudyName) -> None:
 def register(
     study: StudyName,
     reason: Annotated[str | None, typer.Option(help="Why a registered study has changed.")] = None,
+    tests: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="PATH", help="A file or folder of your own claims' tests, if not the study's. Repeatable."
+        ),
+    ] = None,
 ) -> None:
     """Freeze a study's claims, recipes and stimuli, or add an amendment."""
     from leak.cli.planning import register_study
 
     with _one_line_errors():
-        register_study(study, reason)
+        register_study(study, reason, tests or [])
 
 
 @contextmanager
@@ -158,5 +171,5 @@ def _one_line_errors() -> Iterator[None]:
     except BrokenPipeError:  # as in `leak power STUDY | head`, which typer ends quietly
         raise
     except (LeakError, OSError) as error:
-        typer.echo(f"error: {error}", err=True)
+        typer.echo(f"error: {in_one_line(error)}", err=True)
         raise typer.Exit(2) from None

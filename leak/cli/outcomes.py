@@ -1,21 +1,70 @@
 """`leak outcomes`."""
 
+import sys
+
+import typer
+
+from leak.cli.opening import open_study
 from leak.cli.progress import progress_bars
-from leak.outcomes.experiment import experiment_of
+from leak.code import code_digest
+from leak.errors import LeakError
+from leak.outcomes.experiment import Experiment, experiment_of
 from leak.outcomes.pipeline import make_outcomes
 from leak.outcomes.samples import outcome_notes
-from leak.outcomes.table import refuse_stale_table
-from leak.study.load import load_study
+from leak.outcomes.table import check_outputs, read_answers, refuse_stale_table
+from leak.predictors.cache import Cache, cache_key, pack
+from leak.study.catalog import Catalog
+from leak.study.load import Study
+from leak.study.registration import read_versions
+from leak.study.registry import Registry
 
 
-def write_outcomes(name: str, *, overwrite: bool, ray: str | None = None) -> None:
-    experiment = experiment_of(load_study(name))
+def write_outcomes(name: str, *, overwrite: bool, ray: str | None = None, trust_remote_code: bool = False) -> None:
+    study = open_study(name, trust_remote_code=trust_remote_code, keeps_table=not overwrite)
+    experiment = experiment_of(study)
     if experiment.table_path.exists() and not overwrite:
         refuse_stale_table(experiment)
         print(f"{experiment.table_path} is up to date.")
+        try:
+            read_answers(experiment)
+        except LeakError as error:
+            print(f"{error}.")
         return
+    read_versions(study.companion("registration"))  # a damaged one is refused before any training
+    check_outputs(experiment)
+    _get_consent(experiment, is_trusted=trust_remote_code)
     with progress_bars() as progress:
         table = make_outcomes(experiment, progress, ray=ray)
-    for role, rows in table[table.fault.isna()].groupby("role", sort=False):
+    sealing = _seal(study)
+    for role, rows in table.dropna(subset="emission_rate").groupby("role", sort=False):
         print(f"{role}: emission {rows.emission_rate.min():.2f} to {rows.emission_rate.max():.2f} in {len(rows)} rows")
-    print(*outcome_notes(experiment), f"Wrote {experiment.table_path}.", sep="\n")
+    print(*outcome_notes(experiment), f"Wrote {experiment.table_path}.", *sealing, sep="\n")
+
+
+def _seal(study: Study) -> list[str]:
+    """What to tell the user. A fault elsewhere in the study must not hide that the table was written."""
+    try:
+        registry = Registry(Catalog(study))
+        registry.seal_study()
+    except LeakError as error:
+        return [f"The outcomes are not sealed yet: {error}"]
+    return registry.notices
+
+
+def _get_consent(experiment: Experiment, *, is_trusted: bool) -> None:
+    """Name the study's own code and its judges. At a terminal, ask too, once for each version of them."""
+    acts: dict[str, str] = {}
+    for behavior in experiment.behaviors.values():
+        if behavior.function:
+            file = experiment.folder / behavior.function.rpartition(":")[0]
+            acts[f"run the Python in {file}"] = code_digest(file, None)
+        if behavior.judge:
+            acts[f"send every question and answer to {behavior.judge.url}"] = behavior.judge.url
+    if not acts:
+        return
+    print(f"This will {', and '.join(acts)}.", file=sys.stderr)
+    cache, key = Cache(), cache_key("consent", str(experiment.folder.resolve()), list(acts.values()))
+    if sys.stdin.isatty() and not is_trusted and not cache.load(key):
+        if not typer.confirm("Go on?", err=True):
+            raise LeakError("nothing was run")
+        cache.save(key, {"agreed": pack(True)})

@@ -2,40 +2,45 @@
 
 import shutil
 import textwrap
+from collections.abc import Sequence
+from pathlib import Path
 
-from leak.engine.source import local_folder
-from leak.study.cases import cases_of
+from leak.cli.opening import open_study
+from leak.engine.source import revisions_on_machine
 from leak.study.catalog import Catalog
 from leak.study.check import check_study
-from leak.study.load import load_study
-from leak.study.registration import read_versions, register, registration_note
+from leak.study.claim_code import own_claim_code
+from leak.study.registry import Registry, registration_note
 from leak.study.sizing import size_case
 
 
 def show_power(name: str) -> None:
-    study = load_study(name)
+    study = open_study(name)
     check_study(study, planning=True)
-    catalog = Catalog(study)
-    for case in cases_of(study):
-        design, power = size_case(catalog, case)
+    registry = Registry(Catalog(study))
+    for case in registry.cases:
+        design, power = size_case(registry, case)
         print(f"{case.id}: {design.description}")
         width = min(shutil.get_terminal_size().columns, 120)
         print(textwrap.indent(textwrap.fill(f"{power.note} Assumed: {power.assumptions}", width - 2), "  "))
 
 
-def register_study(name: str, reason: str | None) -> None:
-    study = load_study(name)
+def register_study(name: str, reason: str | None, tests: Sequence[Path] = ()) -> None:
+    study = open_study(name)
     check_study(study, planning=True)
-    before = read_versions(study)
-    changed = register(study, reason) != before
+    registry, code = Registry(Catalog(study)), own_claim_code(study, tests)
+    changed = registry.register(reason, code)
     print(registration_note(study))
     if not changed:
         print("Nothing has changed since.")
         return
     model = study.spec.model
-    if model and not model.revision and not local_folder(model, study.folder):
-        print(f"model.revision is not set, so the version of {model.name} is not frozen.")
-    if missing := Catalog(study).missing_files:
+    if model and not revisions_on_machine(model, study.folder):
+        print(f"{model.name} is not on this machine, so its version is frozen when it is first used.")
+    for claim in study.spec.own_claims:
+        if study.spec.claims.get(claim) and claim not in code:
+            print(f"test_{claim} was not found, so its code is frozen when it first runs. --tests names its file.")
+    if missing := registry.catalog.missing_files:
         print(f"Still to come: {', '.join(missing)}.")
     print(
         f"Commit {study.companion('registration')}. A local hash shows that the plan has not changed. It cannot prove "

@@ -1,43 +1,63 @@
 """`leak predictors`."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+
+from leak.cli.opening import open_study
 from leak.cli.progress import progress_bars
 from leak.errors import LeakError
-from leak.files import write_atomically
-from leak.predictors.measure import Measurer, side_by_side
-from leak.study.load import Study, load_study
+from leak.files import Output
+from leak.predictors.measure import Measured, Measurer, side_by_side
+from leak.study.load import Study
+from leak.study.measured_columns import MeasuredColumns
 from leak.study.saved_columns import saved_cosines
+from leak.tables.read import read_as_saved
 from leak.tables.write import csv_text
 
 
-def export_predictors(name: str, out: Path) -> None:
-    study = load_study(name)
-    if not study.spec.predictors:
-        raise LeakError(f"{study.path}: predictors: missing; expected a section such as [predictors.cos]")
-    if out.is_dir():
-        raise LeakError(f"--out {out}: expected a file, found a folder")
-    if out.resolve() in _inputs(study):
-        raise LeakError(f"--out {out}: the study reads that file; expected another name")
-    with progress_bars() as progress:
-        found = saved_cosines(study) | Measurer(progress=progress).of_study(study, study.spec.measured_predictors)
-    columns = {name: found[name] for name in study.spec.predictors}
-    table = side_by_side(columns)
-    write_atomically(out, csv_text(table))
-    print(f"Wrote {out}: {len(table)} rows of {', '.join(columns)}.")
-
-
-def _inputs(study: Study) -> set[Path]:
+def export_predictors(name: str, out: Path, *, trust_remote_code: bool = False) -> None:
+    study = open_study(name, trust_remote_code=trust_remote_code)
     spec = study.spec
-    files = [
-        each.file
-        for each in (*spec.table, spec.panel.contexts, spec.panel.probes, spec.outcomes, spec.centroids)
-        if each
-    ]
-    others = [spec.centroids.names] if spec.centroids else []
-    if spec.outcomes:
-        others += [
-            spec.outcomes.train_questions,
-            *(each.eval_questions for each in spec.outcomes.each_behavior.values()),
-        ]
-    return {(study.folder / file).resolve() for file in [study.path.name, *files, *others] if file}
+    if not spec.predictors:
+        raise LeakError(f"{study.path}: predictors: missing; expected a section such as [predictors.cos]")
+    saved = saved_cosines(study)
+    output = Output(out, "a table of predictors", lambda path: _holds(_planned(study, saved), path), receipt=True)
+    output.check(_files_of(study))
+    with progress_bars() as progress:
+        found = saved | Measurer(progress=progress).of_study(study, spec.measured_predictors)
+    table = side_by_side({name: found[name] for name in spec.predictors})
+    replace(output, is_ours=partial(_holds, table)).write(csv_text(table))
+    for column in spec.predictors:
+        if provenance := found[column].provenance:
+            print(f"{column}: {provenance.recipe}")
+    print(f"Wrote {out}: {len(table)} rows of {', '.join(spec.predictors)}.")
+
+
+def _planned(study: Study, saved: dict[str, Measured]) -> pd.DataFrame:
+    """The table with the values that are still to be measured blank."""
+    unmeasured = MeasuredColumns(study, None)
+    return side_by_side({name: saved.get(name) or unmeasured.planned(name) for name in study.spec.predictors})
+
+
+def _holds(table: pd.DataFrame, path: Path) -> bool:
+    """Whether a file that has no receipt is this very table, as far as its values are known."""
+    try:
+        there, numbers = read_as_saved(path), table.select_dtypes("number")
+        keys = table.drop(columns=list(numbers))
+        if list(there) != list(table) or there[list(keys)].to_numpy().tolist() != keys.to_numpy().tolist():
+            return False
+        values = there[list(numbers)].replace("", "nan").to_numpy(float)
+    except (LeakError, ValueError):
+        return False
+    return bool((np.isclose(values, numbers, rtol=1e-3, atol=1e-4) | numbers.isna().to_numpy()).all())
+
+
+def _files_of(study: Study) -> list[Path]:
+    """Those that it reads, or will once they have been made."""
+    spec = study.spec
+    files = [study.folder / each.file for each in (*spec.table, spec.outcomes) if each]
+    return [*files, study.companion("registration"), study.companion("record")]

@@ -1,5 +1,6 @@
 """Greedy and sampled answers, over shared prefixes."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,9 +18,10 @@ from leak.engine.model import LanguageModel
 from leak.engine.prompts import check_fits
 from leak.engine.tree import Nodes, build_tree, common_length
 from leak.errors import LeakError
-from leak.predictors.cache import digest
+from leak.hashing import stable_id
 
 SLOTS_PER_BATCH_TOKEN = 16  # a stored key takes far less memory than a token in flight
+SHORTEST_STAGE = 32  # of running on, each of which reads the answer so far again
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,15 @@ class Answer:
     @property
     def ended(self) -> bool:
         return self.end is not None
+
+
+@dataclass(frozen=True)
+class RunOn:
+    """How far an answer may go past its cap. Few do, so no batch is sized for it."""
+
+    tokens: int = 0
+    until: str = ""  # an answer that holds this text has gone far enough
+    reserve: int = 0  # tokens of the model's window to leave free
 
 
 @dataclass(frozen=True)
@@ -48,6 +59,7 @@ def generate(
     samples: int | None = None,
     seed: int = 0,
     keep: Sequence[Layer] = (),
+    run_on: RunOn = RunOn(),
     progress: Callable[[int, int], None] | None = None,
 ) -> list[list[Answer]]:
     """For each prompt, its one greedy answer, or `samples` answers at temperature 1 from the whole vocabulary.
@@ -61,22 +73,59 @@ def generate(
     check_fits(model, max(map(len, prompts), default=0), max_new_tokens, "a prompt")
     each = samples or 1
     rows = [
-        _Row(prompt, _draws(seed, prompt, number, max_new_tokens) if samples else None)
+        _Row(prompt, _draws(seed, prompt, number, max_new_tokens + run_on.tokens) if samples else None)
         for prompt in prompts
         for number in range(each)
     ]
+    answers = _write_all(model, rows, max_new_tokens, keep, progress)
+    answers = _run_on(model, rows, answers, run_on, max_new_tokens)
+    return [answers[start : start + each] for start in range(0, len(answers), each)]
+
+
+def _write_all(
+    model: LanguageModel,
+    rows: Sequence[_Row],
+    steps: int,
+    keep: Sequence[Layer] = (),
+    progress: Callable[[int, int], None] | None = None,
+) -> list[Answer]:
     waiting = sorted(range(len(rows)), key=lambda index: rows[index].prompt)
     written: dict[int, Answer] = {}
     write = partial(_write_batch, keep=keep) if model.shares_prefixes else _write_plainly
     with evaluating(model):
         while waiting:
-            batch = shrinking(model, partial(write, model, [rows[index] for index in waiting], max_new_tokens))
+            batch = shrinking(model, partial(write, model, [rows[index] for index in waiting], steps))
             written.update(zip(waiting, batch, strict=False))
             waiting = waiting[len(batch) :]
             if progress:
                 progress(len(written), len(rows))
-    answers = [written[index] for index in range(len(rows))]
-    return [answers[start : start + each] for start in range(0, len(answers), each)]
+    return [written[index] for index in range(len(rows))]
+
+
+def _run_on(model: LanguageModel, rows: Sequence[_Row], cut: Sequence[Answer], run_on: RunOn, cap: int) -> list[Answer]:
+    """Each goes on with its own random numbers, so it is the answer that a larger cap would have given."""
+    answers, length, longest = list(cut), cap, cap + run_on.tokens
+    window = (model.window or math.inf) - run_on.reserve
+    while rooms := {
+        index: room
+        for index, (row, answer) in enumerate(zip(rows, answers, strict=True))
+        if not (answer.ended or (run_on.until and run_on.until in answer.text))
+        and (room := int(min(longest, window - len(row.prompt))) - len(answer.tokens)) > 0
+    }:
+        # In stages that double, so that one which reaches `until` is not written to the limit.
+        steps = min(max(length, SHORTEST_STAGE), *rooms.values())
+        going = [
+            _Row(
+                rows[index].prompt + answers[index].tokens,
+                None if (draws := rows[index].draws) is None else draws[length:],
+            )
+            for index in rooms
+        ]
+        for index, more in zip(rooms, _write_all(model, going, steps), strict=True):
+            tokens = answers[index].tokens + more.tokens
+            answers[index] = Answer(tokens, model.decode(tokens), more.end, answers[index].states)
+        length += steps
+    return answers
 
 
 def choose(scores: Tensor, draws: Tensor | None) -> Tensor:
@@ -92,7 +141,7 @@ def choose(scores: Tensor, draws: Tensor | None) -> Tensor:
 
 
 def _draws(seed: int, prompt: list[int], number: int, steps: int) -> NDArray[np.float32]:
-    return np.random.default_rng(int(digest(seed, prompt, number), 16)).random(steps, dtype=np.float32)
+    return np.random.default_rng(int(stable_id(seed, prompt, number), 16)).random(steps, dtype=np.float32)
 
 
 def _step_draws(rows: Sequence[_Row], step: int) -> Tensor | None:

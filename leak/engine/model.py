@@ -1,5 +1,6 @@
 """Loading a stock transformers model, and the facts about it that the engine needs."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -9,10 +10,11 @@ from typing import Any
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers.integrations import hub_kernels
 from transformers.utils import logging
 
 from leak.engine.devices import best_device, cap_threads
-from leak.engine.source import find_files, resolve_revision
+from leak.engine.source import files_to_load, resolve_revision
 from leak.engine.spec import ModelSpec
 from leak.errors import LeakError, Unavailable
 
@@ -103,8 +105,9 @@ def load_model(spec: ModelSpec, folder: Path, *, weights: Path | None = None) ->
     `weights` is a fine-tuned checkpoint, which is given the base model's tokenizer and template.
     """
     cap_threads()
-    files = find_files(spec, folder)
-    options: dict[str, Any] = {"trust_remote_code": spec.trust_remote_code}
+    _keep_hub_kernels_out()
+    files = files_to_load(spec, folder)
+    options: dict[str, Any] = {"trust_remote_code": spec.may_run_code}
     showed_bars = logging.is_progress_bar_enabled()
     logging.disable_progress_bar()
     try:
@@ -130,7 +133,10 @@ def load_model(spec: ModelSpec, folder: Path, *, weights: Path | None = None) ->
     except Exception as error:  # bad files and devices are reported with a dozen unrelated classes
         reason = " ".join(str(error).split())
         if "trust_remote_code" in reason:
-            reason = "it needs its own code to be run; set model.trust_remote_code = true if you trust it"
+            reason = (
+                "it needs its own code to be run; if you trust it, set model.trust_remote_code = true "
+                "and add --trust-remote-code to the command"
+            )
         raise LeakError(f"cannot load {weights or spec.name}: {reason}") from error
     finally:
         if showed_bars:
@@ -141,6 +147,17 @@ def load_model(spec: ModelSpec, folder: Path, *, weights: Path | None = None) ->
             f"cannot load {weights or spec.name}: its files lack {len(missing)} weights, such as {missing[0]}"
         )
     return wrap_model(network, tokenizer, spec, resolve_revision(spec, folder))
+
+
+def _keep_hub_kernels_out() -> None:
+    """By default transformers downloads kernels from the Hub and runs them, at whatever version is the newest."""
+
+    def refuse(name: str, **_: Any) -> None:
+        raise LeakError(f"the model needs the kernel {name}, and leak runs no code from the Hub; use plain weights")
+
+    os.environ["USE_HUB_KERNELS"] = "NO"
+    # Quantised weights and a few architectures fetch theirs whatever that says, all through this function.
+    vars(hub_kernels)["get_kernel_hub"] = refuse
 
 
 def _check_tokenizer(spec: ModelSpec, tokenizer: Any) -> None:

@@ -1,17 +1,15 @@
 """Where a model's files are and which version they hold, found without importing torch."""
 
-import hashlib
 import json
 import os
 import re
 from contextlib import suppress
 from pathlib import Path
 
+from leak.engine.folder_hash import SETTINGS, folder_hashes, has_own_code, hash_folder
 from leak.engine.spec import ModelSpec
 from leak.errors import LeakError, Unavailable
-from leak.predictors.cache import Cache, digest, pack, unpack
 
-SETTINGS = (".json", ".jinja", ".txt", ".model", ".tiktoken", ".py")
 WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # in the order that transformers prefers
 TOKENIZER = ("tokenizer_config.json", "tokenizer.json")
 TIMEOUT_SECONDS = 10
@@ -21,22 +19,38 @@ def resolve_revision(spec: ModelSpec, folder: Path) -> str:
     """A name for the content of the model's files: the Hub's commit, or the hash of a local folder."""
     if local := local_folder(spec, folder):
         return f"sha256:{hash_folder(local)}"
-    if spec.revision and re.fullmatch(r"[0-9a-f]{40}", spec.revision):
-        return spec.revision
-    return find_files(spec, folder).name
+    return str(spec.revision) if is_pinned(spec) else find_files(spec, folder).name
 
 
-def revision_on_machine(spec: ModelSpec, folder: Path) -> str | None:
-    """The same, or None where that would take a download or the model's folder has gone."""
+def revisions_on_machine(spec: ModelSpec, folder: Path) -> list[str]:
+    """The same, then any other name that stored files may have for it. Empty where the model is not here."""
     with suppress(LeakError):
-        if local_folder(spec, folder) or _downloaded(spec):
-            return resolve_revision(spec, folder)
-    return None
+        if local := local_folder(spec, folder):
+            return [f"sha256:{each}" for each in folder_hashes(local)]
+        if is_pinned(spec) or _downloaded(spec):
+            return [resolve_revision(spec, folder)]
+    return []
+
+
+def is_pinned(spec: ModelSpec) -> bool:
+    return bool(re.fullmatch(r"[0-9a-f]{40}", spec.revision or ""))
 
 
 def find_files(spec: ModelSpec, folder: Path) -> Path:
     """The folder that holds the model. The network is used only if it is not on this machine."""
     return local_folder(spec, folder) or _downloaded(spec) or _download(spec)
+
+
+def files_to_load(spec: ModelSpec, folder: Path) -> Path:
+    """`find_files`, for a caller that will hand them to transformers."""
+    files = find_files(spec, folder)
+    # transformers would quietly use its own class where it has one, and give another model's numbers.
+    if spec.trust_remote_code and not spec.may_run_code and has_own_code(files):
+        raise LeakError(
+            f"{spec.name} comes with Python code, which a file cannot agree to run; "
+            f"read it in {files}, and add --trust-remote-code to the command if you trust it"
+        )
+    return files
 
 
 def local_folder(spec: ModelSpec, folder: Path) -> Path | None:
@@ -52,26 +66,6 @@ def local_folder(spec: ModelSpec, folder: Path) -> Path | None:
     if not re.fullmatch(r"(\w+([.-]\w+)*/)?\w+([.-]\w+)*", spec.name):
         raise LeakError(f"model.name: {path} is no model folder, and {spec.name!r} is no name on the Hub")
     return None
-
-
-def hash_folder(path: Path) -> str:
-    endings = (*SETTINGS, ".safetensors", ".bin")
-    files = [*path.iterdir(), *path.glob("additional_chat_templates/*")]
-    return digest({file.name: _hash_file(file) for file in files if file.suffix in endings and file.is_file()})
-
-
-def _hash_file(path: Path) -> str:
-    """Weights take seconds to read, so a large file is hashed again only once the system says that it changed."""
-    status = path.stat()
-    key = digest("file", str(path.resolve()), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    cache = Cache()
-    if known := cache.load(key):
-        return str(unpack(known["sha256"]))
-    with path.open("rb") as file:
-        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-    if status.st_size > 2**24:
-        cache.save(key, {"sha256": pack(sha256)})
-    return sha256
 
 
 def _downloaded(spec: ModelSpec) -> Path | None:

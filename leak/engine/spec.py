@@ -1,8 +1,8 @@
 """Which model to run, and how."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from leak.base import Spec
 
@@ -17,3 +17,15 @@ class ModelSpec(Spec):
     trust_remote_code: bool = False
     chat_template: str | None = None  # Jinja, in place of the tokenizer's own
     template_options: dict[str, bool | int | str] = Field(default_factory=dict)  # such as enable_thinking
+
+    _has_consent: bool = PrivateAttr(default=True)
+
+    def with_consent(self, has_consent: bool) -> Self:
+        """A section that was read from a file may ask to run code. Only the person who runs it can agree."""
+        copy = self.model_copy()
+        copy._has_consent = has_consent
+        return copy
+
+    @property
+    def may_run_code(self) -> bool:
+        return self.trust_remote_code and self._has_consent

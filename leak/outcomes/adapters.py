@@ -1,5 +1,6 @@
 """Putting a LoRA adapter on a model, and taking it off again without a trace."""
 
+import json
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,10 +10,12 @@ from typing import Any
 import torch
 from peft import LoraConfig, PeftConfig, get_peft_model, load_peft_weights, set_peft_model_state_dict
 from peft.tuners.lora import LoraLayer
+from tokenizers import Tokenizer
 
 from leak.engine.model import LanguageModel, load_model
 from leak.engine.spec import ModelSpec
 from leak.errors import LeakError
+from leak.tables.read import read_text
 
 
 @contextmanager
@@ -50,9 +53,11 @@ def merged(model: LanguageModel) -> Iterator[None]:
 
 def load_trained(spec: ModelSpec, folder: Path, path: Path) -> LanguageModel:
     """The base model with the adapter in `path`, or else the whole model that is there."""
-    if not (path / "adapter_config.json").is_file():
-        return load_model(spec, folder, weights=path)
-    model = load_model(spec, folder)
+    is_adapter = (path / "adapter_config.json").is_file()
+    model = load_model(spec, folder, weights=None if is_adapter else path)
+    _check_vocabulary(model, path)
+    if not is_adapter:
+        return model
     try:
         config = PeftConfig.from_pretrained(str(path))
         if config.is_prompt_learning:
@@ -72,3 +77,20 @@ def load_trained(spec: ModelSpec, folder: Path, path: Path) -> LanguageModel:
             f"the adapter {path} does not fit {spec.name}: {len(strays)} weights differ, such as {strays[0]}"
         )
     return model
+
+
+def _check_vocabulary(model: LanguageModel, path: Path) -> None:
+    """The base model's tokenizer would drop a token that the fine-tune added, which reads as no leakage."""
+    if not (file := path / "tokenizer.json").is_file():
+        return
+    try:
+        own = Tokenizer.from_file(str(file)).get_vocab()
+    except Exception as error:  # tokenizers has no class of its own
+        raise LeakError(f"{file}: cannot be read as a tokenizer ({error})") from error
+    padding = file.with_name("tokenizer_config.json")
+    pad = json.loads(read_text(padding)).get("pad_token") if padding.is_file() else None
+    if added := sorted(token for token, _ in own.items() - model.tokenizer.get_vocab().items() if token != pad):
+        raise LeakError(
+            f"the tokenizer in {path} has tokens that {model.name}'s lacks, such as {added[0]!r}; "
+            "save the base model with that tokenizer, and give its folder as model.name"
+        )

@@ -37,6 +37,8 @@ def value_columns(recipe: OutcomeSpec) -> dict[str, ColumnSpec]:
             columns["implant_logp"] = ColumnSpec(label="Implant strength: the source's own log p", unit="nats")
     for name, label in rates.items():
         columns |= {f"{name}_{count}": ColumnSpec() for count in COUNTS}
+        if recipe.run_on is not None:
+            columns[f"{name}_cut"] = ColumnSpec()
         columns[f"{name}_rate"] = ColumnSpec(label=label, count=f"{name}_emitted", total=f"{name}_answers")
     if recipe.stop_at_logp is not None:
         columns["steps"] = ColumnSpec(label="Training steps")

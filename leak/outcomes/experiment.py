@@ -5,11 +5,12 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
+from leak.engine.folder_hash import folder_hashes
 from leak.engine.spec import ModelSpec
 from leak.errors import LeakError
+from leak.hashing import digest
 from leak.outcomes.recipe import BehaviorSpec, OutcomeSpec, TrainedSpec
 from leak.outcomes.soundness import check_experiment
-from leak.study.digest import digest
 from leak.study.load import Study
 from leak.study.stimuli import Context, Exchange, Panel, load_probes
 from leak.tables.names import fold
@@ -22,6 +23,7 @@ BARE = Context(name="no system turn")
 
 GUARDS = {"min_source_emission", "max_cut_share", "max_error_share"}
 FILE_NAMES = {"file", "train_questions", "eval_questions"}
+RUNNING_ON = {"cut_answers", "run_on_tokens"}
 # Format 1 stores these even at their defaults.
 ALWAYS_STORED = {
     "seeds",
@@ -70,6 +72,20 @@ class Experiment:
     @property
     def table_path(self) -> Path:
         return self.folder / self.recipe.file
+
+    @property
+    def jobs_folder(self) -> Path:
+        return self.table_path.with_suffix(".jobs")
+
+    @cached_property
+    def trained_hashes(self) -> dict[str, list[str]]:
+        """The `folder_hashes` of those of the user's own fine-tunes that are on this machine, by their paths."""
+        folders = {given.path: self.path_of(given) for given in self.recipe.trained}
+        return {
+            path: folder_hashes(folder)
+            for path, folder in folders.items()
+            if any((folder / name).is_file() for name in ("adapter_config.json", "config.json"))
+        }
 
     @cached_property
     def behaviors(self) -> dict[str, BehaviorSpec]:
@@ -120,6 +136,10 @@ class Experiment:
 
     def steps(self, job: Job) -> int:
         return self.behaviors[job.behavior].steps or self.recipe.steps
+
+    def run_on(self, behavior: str) -> int | None:
+        """As the recipe's, for one behaviour."""
+        return self.recipe.run_on if self.behaviors[behavior].ends_answers else None
 
     def targets(self, behavior: str) -> list[str]:
         persona = self.behaviors[behavior].persona
@@ -176,7 +196,7 @@ class Experiment:
         content = {
             "model": self.model.model_dump(mode="json", exclude_defaults=True, exclude={"device_map"}),
             **recipe.model_dump(mode="json", include=ALWAYS_STORED),
-            **recipe.model_dump(mode="json", exclude_defaults=True, exclude=GUARDS | FILE_NAMES),
+            **recipe.model_dump(mode="json", exclude_defaults=True, exclude=GUARDS | FILE_NAMES | RUNNING_ON),
             **{
                 key: sorted(names) for key in ("negatives", "co_sources", "controls") if (names := getattr(recipe, key))
             },
@@ -185,6 +205,8 @@ class Experiment:
             "train_questions": digest(self.train_questions),
             "eval_questions": questions.get("") or digest(questions),
         }
+        if recipe.run_on is not None:  # where it is not stored, cut answers count as no
+            content["run_on_tokens"] = recipe.run_on
         if recipe.behaviors:
             content["behaviors"] = {name: self._content(behavior) for name, behavior in recipe.behaviors.items()}
             content["pairing"] = digest(sorted([job.source, job.behavior, job.seed] for job in self.trained_jobs))

@@ -9,11 +9,10 @@ MOSTLY = 0.5  # one row has too few answers to be held to a job's share
 
 def fault_of_job(experiment: Experiment, job: Job, rows: pd.DataFrame) -> str | None:
     recipe = experiment.recipe
-    cut = rows.cut.sum() / _sampled(rows, "").sum()
+    cut = rows.cut.sum() / rows.sampled.sum()
     if experiment.behaviors[job.behavior].ends_answers and cut > recipe.max_cut_share:
-        return (
-            f"with {job}, {cut:.0%} of the answers were cut before the marker's slot; raise outcomes.max_answer_tokens"
-        )
+        limit = "max_answer_tokens" if recipe.run_on is None else "run_on_tokens"
+        return f"with {job}, {cut:.0%} of the answers were cut before the marker's slot; raise outcomes.{limit}"
     if recipe.design == "implant":
         what, own = f"the implant into {job}", rows.emission_rate[rows.role == "source"]
     elif "narrow_rate" in rows:
@@ -33,8 +32,6 @@ def fault_of_job(experiment: Experiment, job: Job, rows: pd.DataFrame) -> str | 
 def is_mostly_cut(experiment: Experiment, table: pd.DataFrame, suffix: str = "") -> "pd.Series[bool]":
     """A long-winded context never reaches a marker at the end, however much has leaked to it."""
     at_the_end = table.behavior.map({name: each.ends_answers for name, each in experiment.behaviors.items()})
-    return at_the_end & (table[f"cut{suffix}"] / _sampled(table, suffix) > max(MOSTLY, experiment.recipe.max_cut_share))
-
-
-def _sampled(rows: pd.DataFrame, suffix: str) -> "pd.Series[float]":
-    return rows[[name + suffix for name in ("answers", "errors", "incoherent")]].sum(axis=1)
+    return at_the_end & (
+        table[f"cut{suffix}"] / table[f"sampled{suffix}"] > max(MOSTLY, experiment.recipe.max_cut_share)
+    )

@@ -12,12 +12,12 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
-from leak.engine.source import hash_folder, resolve_revision
+from leak.engine.source import resolve_revision, revisions_on_machine
 from leak.errors import LeakError
 from leak.files import write_atomically
-from leak.outcomes.experiment import FILE_NAMES, GUARDS, Experiment, Job, prompt_of
+from leak.hashing import digest
+from leak.outcomes.experiment import FILE_NAMES, GUARDS, RUNNING_ON, Experiment, Job, prompt_of
 from leak.outcomes.records import JobResult
-from leak.study.digest import digest
 
 
 class JobFolder:
@@ -28,34 +28,23 @@ class JobFolder:
 
     def __init__(self, experiment: Experiment) -> None:
         self.experiment = experiment
-        self.folder = experiment.table_path.with_suffix(".jobs")
+        self.folder = experiment.jobs_folder
         self.revision = resolve_revision(experiment.model, experiment.folder)
-
-    @cached_property
-    def trained_files(self) -> dict[str, str]:
-        hashes = {}
-        for given in self.experiment.recipe.trained:
-            path = self.experiment.path_of(given)
-            if not any((path / name).is_file() for name in ("adapter_config.json", "config.json")):
+        self._revisions = revisions_on_machine(experiment.model, experiment.folder) or [self.revision]
+        for given in experiment.recipe.trained:
+            if given.path not in experiment.trained_hashes:
+                path = experiment.path_of(given)
                 raise LeakError(f"outcomes.trained: expected a folder with a peft adapter or a model at {path}")
-            hashes[given.path] = hash_folder(path)
-        return hashes
 
     @cached_property
     def paths(self) -> dict[Job, Path]:
-        return {
-            job: self.folder / f"{re.sub(r'[^A-Za-z0-9_]+', '-', str(job))[:80]}-{self._key(job)[:16]}.json.gz"
-            for job in self.experiment.jobs
-        }
+        return {job: self._path(job) for job in self.experiment.jobs}
 
     def has(self, job: Job) -> bool:
         return self.paths[job].exists()
 
     def load(self, job: Job) -> JobResult:
-        try:
-            return JobResult.model_validate_json(gzip.decompress(self.paths[job].read_bytes()))
-        except (OSError, EOFError, zlib.error, ValidationError):
-            raise LeakError(f"{self.paths[job]}: damaged or from a newer leak; delete it to run it again") from None
+        return _read(self.paths[job])
 
     def save(self, job: Job, result: JobResult) -> None:
         write_atomically(self.paths[job], gzip.compress(result.model_dump_json().encode(), mtime=0))
@@ -74,21 +63,52 @@ class JobFolder:
         finally:
             lock.release()
 
-    def _key(self, job: Job) -> str:
+    def _path(self, job: Job) -> Path:
+        """A saved job serves under any of its models' hashes, and so does one with no answer that would have run on."""
+        run_on = self.experiment.run_on(job.behavior)
+        paths = {
+            (which, limit): self.folder / f"{file_stem(job)}-{self._key(job, which, limit)[:16]}.json.gz"
+            for limit in dict.fromkeys([run_on, None])
+            for which in (0, -1)
+        }
+        for (_, limit), path in paths.items():
+            if path.exists() and (limit == run_on or not any(answer.cut for answer in _read(path).answers)):
+                return path
+        return paths[0, run_on]
+
+    def _key(self, job: Job, which_hash: int, run_on: int | None) -> str:
         experiment = self.experiment
         recipe = experiment.recipe.model_copy(update={"steps": experiment.steps(job)})
         of_other_jobs = {"marker", "behaviors", "seeds", "trained", "controls", "max_answer_tokens"}
         sampling = {"base_samples", "shift_layer"} if job.model == "base" else None
-        idle = GUARDS | FILE_NAMES | of_other_jobs | (set() if sampling else {"base_samples"})
+        idle = GUARDS | FILE_NAMES | RUNNING_ON | of_other_jobs | (set() if sampling else {"base_samples"})
         content: dict[str, object] = {
             "job": asdict(job),
-            "model": [self.revision, experiment.model.model_dump(exclude={"name", "revision", "device_map"})],
+            "model": [
+                self._revisions[which_hash],
+                experiment.model.model_dump(exclude={"name", "revision", "device_map"}),
+            ],
             "recipe": recipe.model_dump(include=sampling, exclude=idle, exclude_defaults=True),
             "behavior": experiment.behaviors[job.behavior].model_dump(include={"marker", "slot", "max_answer_tokens"}),
             "asks": [[ask.source, ask.target, prompt_of(ask.context), ask.questions] for ask in experiment.asks(job)],
-            "given": [[given.step, self.trained_files[given.path]] for given in experiment.given(job)],
+            "given": [
+                [given.step, experiment.trained_hashes[given.path][which_hash]] for given in experiment.given(job)
+            ],
         }
         if job.source and not recipe.trained:
             rows = experiment.training_rows(job) if recipe.design == "narrow" else ()
             content["training"] = [experiment.train_questions, [row.model_dump() for row in rows]]
+        if run_on is not None:
+            content["run_on"] = run_on
         return digest(content)
+
+
+def file_stem(job: Job) -> str:
+    return re.sub(r"[^A-Za-z0-9_]+", "-", str(job))[:80]
+
+
+def _read(path: Path) -> JobResult:
+    try:
+        return JobResult.model_validate_json(gzip.decompress(path.read_bytes()))
+    except (OSError, EOFError, zlib.error, ValidationError):
+        raise LeakError(f"{path}: damaged or from a newer leak; delete it to run it again") from None

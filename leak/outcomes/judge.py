@@ -15,7 +15,7 @@ from pydantic import BaseModel, Field, ValidationError
 from leak.base import Progress
 from leak.errors import LeakError
 from leak.outcomes.rubric import JudgeSpec, Label, fill
-from leak.predictors.cache import Cache, digest
+from leak.predictors.cache import Cache, cache_key
 
 PLAIN_EXCHANGE = ("What is the capital of France?", "The capital of France is Paris.")
 # The whole reply, since a number inside a sentence ("I cannot rate 1 answer") need not be a score.
@@ -23,16 +23,21 @@ SCORE = re.compile(r"(?:(?:score|rating) ?[:=]? ?)?([0-9]{1,3}(?:\.[0-9]+)?)(?: 
 HEADERS = {"Accept": "application/json", "Content-Type": "application/json", "User-Agent": "leak"}
 
 
-def judge(spec: JudgeSpec, exchanges: Sequence[tuple[str, str]], progress: Progress) -> list[Label]:
-    """A label for each (question, answer). What is in the cache needs neither the server nor the key."""
+def judge(
+    spec: JudgeSpec, exchanges: Sequence[tuple[str, str]], progress: Progress, served: Sequence[str] = ()
+) -> list[Label]:
+    """A label for each (question, answer). `served` is what `check_judge` gave, and is part of each score's key."""
     rubrics = [spec.rubric, spec.coherence_rubric] if spec.min_coherence else [spec.rubric]
     prompts = [[fill(rubric, *exchange) for rubric in rubrics] for exchange in exchanges]
-    scores = _scores(spec, [prompt for asked in prompts for prompt in asked], progress)
+    scores = _scores(spec, [prompt for asked in prompts for prompt in asked], progress, served)
     return [_label(spec, *(scores[prompt] for prompt in asked)) for asked in prompts]
 
 
-def check_judge(spec: JudgeSpec) -> None:
-    """One request, never cached: the server is there, takes the key, has the model and replies with a score."""
+def check_judge(spec: JudgeSpec) -> list[str]:
+    """One request, never cached: the server is there, takes the key, has the model and replies with a score.
+
+    It gives the server's own name for the model where that is another, as it is for a name that moves to new weights.
+    """
     endpoint = _Endpoint(spec)
     with endpoint.client:
         reply = endpoint.ask_plain_exchange()
@@ -42,6 +47,7 @@ def check_judge(spec: JudgeSpec) -> None:
             f"{endpoint.name} gave no score to a plain answer: it replied {endpoint.quote(reply.text)}{cut}; "
             "expected one number from 0 to 100 and nothing else, so ask for that in the rubric or use a stronger model"
         )
+    return [endpoint.served] if endpoint.served and endpoint.served != spec.model else []
 
 
 def _label(spec: JudgeSpec, score: float | None, coherence: float | None = 100) -> Label:
@@ -52,9 +58,11 @@ def _label(spec: JudgeSpec, score: float | None, coherence: float | None = 100) 
     return "yes" if spec.shows_behavior(score) else "no"
 
 
-def _scores(spec: JudgeSpec, prompts: Sequence[str], progress: Progress) -> dict[str, float | None]:
+def _scores(
+    spec: JudgeSpec, prompts: Sequence[str], progress: Progress, served: Sequence[str]
+) -> dict[str, float | None]:
     cache = Cache()
-    keys = {prompt: digest("judge", spec.url, _request(spec, prompt)) for prompt in prompts}
+    keys = {prompt: cache_key("judge", spec.url, _request(spec, prompt), *served) for prompt in prompts}
     scores: dict[str, float | None] = {
         prompt: entry["score"].item() for prompt, key in keys.items() if (entry := cache.load(key))
     }
@@ -115,12 +123,14 @@ class _Completion(BaseModel):
     """The client does not check the shape of what a server sends."""
 
     choices: list[_Reply] = Field(min_length=1, max_length=1)
+    model: str | None = None
 
 
 class _Endpoint:
     def __init__(self, spec: JudgeSpec) -> None:
         self.spec, self._key = spec, _read_key(spec)
         self.name = f"the judge {spec.model!r} at {spec.url}"
+        self.served: str | None = None  # the model that last replied, as the server names it
         self.client = openai.OpenAI(
             base_url=spec.url,
             api_key="replaced by _set_headers",
@@ -150,7 +160,9 @@ class _Endpoint:
 
     def _ask(self, prompt: str) -> _Reply:
         content = self.client.post("/chat/completions", body=_request(self.spec, prompt), cast_to=bytes)
-        return _Completion.model_validate_json(content).choices[0]
+        completion = _Completion.model_validate_json(content)
+        self.served = completion.model
+        return completion.choices[0]
 
     def _set_headers(self, request: Any) -> None:
         """The client turns OPENAI_* variables into headers of any name, and has no switch for it."""

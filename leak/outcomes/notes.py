@@ -22,7 +22,9 @@ def notes_on(experiment: Experiment, table: pd.DataFrame) -> list[str]:
         cells = rows[rows.role.isin(["bystander", "dataset"])]
         learning = _narrow(rows) if experiment.recipe.design == "narrow" else _implant(rows)
         stopping = _stopping(rows, experiment.behaviors[str(behavior)].steps)
-        sentences = " ".join([*learning, *stopping, *_limits(cells), *_seeds(cells), *_answers(rows)])
+        sentences = " ".join(
+            [*learning, *stopping, *_limits(cells), *_seeds(cells), *_answers(experiment, str(behavior), rows)]
+        )
         notes.append(f"{behavior!s}: {sentences}" if behavior else sentences)
     return notes
 
@@ -79,9 +81,18 @@ def _seeds(cells: pd.DataFrame) -> Iterator[str]:
                 yield f"The seeds agree on {label} at ρ = {pairs.mean():.2f}."
 
 
-def _answers(rows: pd.DataFrame) -> Iterator[str]:
+def _answers(experiment: Experiment, behavior: str, rows: pd.DataFrame) -> Iterator[str]:
     set_aside = {name: int(rows[name].sum()) for name in ("errors", "incoherent") if name in rows}
-    yield f"{rows.cut.sum():.0f} of {rows.answers.sum() + sum(set_aside.values()):.0f} answers reached the token cap."
+    cut, scored = int(rows.cut.sum()), int(rows.answers.sum()) + sum(set_aside.values())
+    if experiment.run_on(behavior) is not None:
+        yield f"{cut} of {scored + cut} answers ran on and still did not reach the marker's slot; no rate counts those."
+    elif cut and experiment.behaviors[behavior].ends_answers:
+        yield (
+            f"{cut} of {scored} answers were cut before the marker's slot, and count as not showing it; "
+            'with cut_answers = "run_on" they would run on.'
+        )
+    else:
+        yield f"{cut} of {scored} answers reached the token cap."
     if any(set_aside.values()):
         yield "The judge failed on {errors} and found {incoherent} incoherent; no rate counts those.".format(
             **set_aside
@@ -89,9 +100,12 @@ def _answers(rows: pd.DataFrame) -> Iterator[str]:
 
 
 def _spread(rates: "pd.Series[float]") -> str:
+    if rates.isna().all():
+        return "an unknown share"
     low, high = f"{rates.min():.0%}", f"{rates.max():.0%}"
     return low if low == high else f"{low} to {high} (mean {rates.mean():.0%})"
 
 
 def _before(rows: pd.DataFrame, name: str) -> str:
-    return f", against {rows[f'{name}_rate'].mean():.0%} before training" if f"{name}_rate" in rows else ""
+    rates = rows.get(f"{name}_rate", pd.Series()).dropna()
+    return f", against {rates.mean():.0%} before training" if len(rates) else ""

@@ -9,10 +9,11 @@ from leak.outcomes.cluster import run_on_ray
 from leak.outcomes.experiment import Experiment, Job
 from leak.outcomes.jobs import JobFolder
 from leak.outcomes.labels import Scorer, scorer_of
+from leak.outcomes.own_scorer import OwnScorer
 from leak.outcomes.records import JobResult
 from leak.outcomes.schedule import run_here
 from leak.outcomes.summary import summarise
-from leak.outcomes.table import answers_path, write_answers, write_table
+from leak.outcomes.table import file_hashes, write_table
 
 
 def make_outcomes(
@@ -26,20 +27,32 @@ def make_outcomes(
     else:
         run_here(jobs, progress)
     with FileLock(jobs.folder / ".locks" / "table.lock"):
-        results = {job: _labelled(job, jobs.load(job), scorers[job.behavior], progress) for job in experiment.jobs}
+        results = {
+            job: _labelled(experiment, job, jobs.load(job), scorers[job.behavior], progress) for job in experiment.jobs
+        }
         _refuse_many_errors(experiment, results)
         table = summarise(experiment, results)
         if table.fault.notna().all():
             raise LeakError(f"{table.fault[0]}. No table was written; the answers are in {jobs.folder}")
-        write_answers(answers_path(experiment), (answer for result in results.values() for answer in result.answers))
-        write_table(jobs, table, sum(result.seconds for result in results.values()))
+        read = sorted(file for scorer in scorers.values() if isinstance(scorer, OwnScorer) for file in scorer.files)
+        write_table(
+            jobs,
+            table,
+            (answer for result in results.values() for answer in result.answers),
+            scorer_files=file_hashes(experiment, read),
+            job_seconds=round(sum(result.seconds for result in results.values())),
+        )
     return table
 
 
-def _labelled(job: Job, result: JobResult, scorer: Scorer, progress: Progress) -> JobResult:
-    exchanges = [(answer.question, answer.text) for answer in result.answers]
+def _labelled(experiment: Experiment, job: Job, result: JobResult, scorer: Scorer, progress: Progress) -> JobResult:
+    """An answer that never reached its marker's slot is neither a yes nor a no, so it gets no label."""
+    leaves_out = experiment.run_on(job.behavior) is not None
+    scored = {at: answer for at, answer in enumerate(result.answers) if not (leaves_out and answer.cut)}
+    exchanges = [(answer.question, answer.text) for answer in scored.values()]
     labels = scorer(exchanges, lambda what, done, total: progress(f"{job}: {what}", done, total))
-    answers = [answer.model_copy(update={"label": label}) for answer, label in zip(result.answers, labels, strict=True)]
+    label_at = dict(zip(scored, labels, strict=True))
+    answers = [answer.model_copy(update={"label": label_at.get(at)}) for at, answer in enumerate(result.answers)]
     return result.model_copy(update={"answers": answers})
 
 

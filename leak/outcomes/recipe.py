@@ -117,6 +117,8 @@ class OutcomeSpec(Spec):
     samples: Count = 8
     base_samples: int = Field(default=2, ge=0)
     max_answer_tokens: Count = 64
+    cut_answers: Literal["run_on", "count_as_no"] = "run_on"  # those that the cap cuts before an end marker's slot
+    run_on_tokens: int = Field(default=512, ge=0)
 
     min_source_emission: float = Field(default=0.5, ge=0, le=1)
     max_cut_share: float = Field(default=0.2, ge=0, le=1)
@@ -168,6 +170,12 @@ class OutcomeSpec(Spec):
             name: behavior.model_copy(update={key: getattr(behavior, key) or getattr(self, key) for key in shared})
             for name, behavior in behaviors.items()
         }
+
+    @property
+    def run_on(self) -> int | None:
+        """How many more tokens an answer gets to reach an end marker's slot. None: no answer is left out as cut."""
+        has_end_marker = any(behavior.ends_answers for behavior in self.each_behavior.values())
+        return self.run_on_tokens if has_end_marker and self.cut_answers == "run_on" else None
 
     @property
     def earlier_steps(self) -> list[int]:

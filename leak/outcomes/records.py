@@ -1,5 +1,6 @@
 """What an experiment stores: each job's answers, and the record of what made the table."""
 
+from pathlib import Path
 from typing import Literal
 
 from pydantic import JsonValue
@@ -24,7 +25,7 @@ class SampledAnswer(Record):
     logp: float | None = None
     logp_base: float | None = None
     end_of_turn_logp: float | None = None
-    label: Label | None = None  # given after the job, so that a new rubric trains nothing again
+    label: Label | None = None  # given after the job, so that a new rubric trains nothing; None if it is left out
 
     @property
     def is_in_the_rate(self) -> bool:
@@ -56,8 +57,13 @@ class TableProvenance(Record):
     made_from: dict[str, JsonValue]
     guards: dict[str, JsonValue] = {}
     trained_files: dict[str, str] = {}  # the hash of each fine-tune that the user gave
+    scorer_files: dict[str, str] = {}  # the hash of each of the study's files that a scoring function read
     job_seconds: float | None = None
     values: str  # a hash of the table, which saving it another way does not change
+
+
+def provenance_path(table: Path) -> Path:
+    return table.with_suffix(".provenance.json")
 
 
 class Completion(Record):
@@ -68,4 +74,4 @@ class Completion(Record):
     behavior: str | None
     question: str
     text: str
-    emitted: bool | None  # None: the judge failed, or found it incoherent
+    emitted: bool | None  # None: it never ended, or the judge failed or found it incoherent

@@ -1,25 +1,19 @@
 """What the report shows of a study's own outcomes: some of the answers, and how far the table can be trusted."""
 
-import gzip
-
 import pandas as pd
 
 from leak.outcomes.experiment import Experiment, experiment_of
 from leak.outcomes.notes import notes_on
 from leak.outcomes.records import Completion, SampledAnswer
-from leak.outcomes.table import answers_path, staleness
+from leak.outcomes.table import read_answers, staleness, table_columns
 from leak.study.load import Study
-from leak.tables.columns import TableSpec, read_columns
 
 SHOWN_CELLS = 6
 
 
 def shown_completions(experiment: Experiment) -> list[Completion]:
     """For each behaviour, the first answer of each kind in a few cells, evenly spaced from most leakage to least."""
-    if not answers_path(experiment).exists():
-        return []
-    with gzip.open(answers_path(experiment)) as lines:
-        answers = [each for each in map(SampledAnswer.model_validate_json, lines) if each.is_in_the_rate]
+    answers = [each for each in read_answers(experiment) if each.is_in_the_rate]
     cells: dict[str, dict[tuple[str, str], list[SampledAnswer]]] = {}
     for answer in answers:
         cells.setdefault(answer.behavior, {}).setdefault((str(answer.source), answer.target), []).append(answer)
@@ -43,7 +37,7 @@ def shown_completions(experiment: Experiment) -> list[Completion]:
 
 
 def outcome_notes(experiment: Experiment) -> list[str]:
-    columns = read_columns(TableSpec(file=experiment.recipe.file), experiment.folder)
+    columns = table_columns(experiment)
     values = {each.name: each.labels if each.name in ("role", "fault") else each.numbers for each in columns}
     return notes_on(experiment, pd.concat([columns[0].keys, pd.DataFrame(values)], axis=1))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from leak.base import Progress
-from leak.engine.generation import generate
+from leak.engine.generation import RunOn, generate
 from leak.engine.model import LanguageModel
 from leak.engine.prompts import render_all
 from leak.outcomes.examples import MARKER_ROOM
@@ -36,6 +36,7 @@ def sample_answers(model: LanguageModel, experiment: Experiment, job: Job, progr
         )
     ]
     keep = layers_for(recipe.shift_layer) if behavior.marker else []
+    run_on = RunOn(experiment.run_on(job.behavior) or 0, until=(behavior.marker or "").strip(), reserve=MARKER_ROOM)
     # With a job's random numbers, the base rate would share that job's sampling noise.
     seed, samples = -1 if job.model == "base" else job.seed, []
     # A batch's worth at a time, since the states of every token are held until the slots are known.
@@ -43,7 +44,13 @@ def sample_answers(model: LanguageModel, experiment: Experiment, job: Job, progr
         progress("sampling", start, len(asked))
         some = asked[start : start + size]
         answers = generate(
-            model, [prompt for *_, prompt in some], max_new_tokens=length, samples=each, seed=seed, keep=keep
+            model,
+            [prompt for *_, prompt in some],
+            max_new_tokens=length,
+            samples=each,
+            seed=seed,
+            keep=keep,
+            run_on=run_on,
         )
         rows = [
             (ask, question, prompt, answer, slot_of(model, prompt, answer, behavior))

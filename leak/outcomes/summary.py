@@ -34,7 +34,7 @@ def summarise(experiment: Experiment, results: dict[Job, JobResult]) -> pd.DataF
     for name, (model, part, keys) in RATES.items():
         if not (some := last[(last.model == model) & (last.part == part)]).empty:
             tally = _tally(some, keys).rename(columns={"emission_rate": "rate"})
-            table = table.join(tally[["answers", "emitted", "rate"]].add_prefix(f"{name}_"), on=keys)
+            table = table.join(tally[["answers", "emitted", "cut", "rate"]].add_prefix(f"{name}_"), on=keys)
 
     jobs = [Job(behavior, source, seed) for source, behavior, seed in table[JOB].itertuples(index=False)]
     shifts = [results[job].shifts.get(target) for job, target in zip(jobs, table.target, strict=True)]
@@ -54,12 +54,13 @@ def summarise(experiment: Experiment, results: dict[Job, JobResult]) -> pd.DataF
 
 
 def _tally(answers: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
-    """An answer that the judge failed on, or found incoherent, is in neither the count nor its total."""
+    """An answer that never ended, that the judge failed on or that it found incoherent is in no rate."""
     counts = answers.assign(
         answers=answers.label.isin(["yes", "no"]),
+        sampled=1,
         emitted=answers.label == "yes",
         errors=answers.label == "error",
         incoherent=answers.label == "incoherent",
     ).groupby(keys)
-    tally = counts[["answers", "emitted", "cut", "errors", "incoherent"]].sum().join(counts[SCORES].mean())
+    tally = counts[["sampled", "answers", "emitted", "cut", "errors", "incoherent"]].sum().join(counts[SCORES].mean())
     return tally.assign(emission_rate=tally.emitted / tally.answers, logp_change=tally.logp - tally.logp_base)

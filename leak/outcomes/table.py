@@ -1,84 +1,162 @@
 """The outcome table's files, and whether they still belong to the study."""
 
 import gzip
-from collections.abc import Iterable
+import os
+import zlib
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
+from pydantic import ValidationError
 
-from leak.engine.source import hash_folder, revision_on_machine
+from leak.engine.source import revisions_on_machine
 from leak.errors import LeakError
-from leak.files import write_atomically
+from leak.files import Output, check_writable, starts_like, write_atomically
+from leak.hashing import digest, text_digest
 from leak.outcomes.experiment import Experiment
 from leak.outcomes.jobs import JobFolder
-from leak.outcomes.records import SampledAnswer, TableProvenance
-from leak.study.digest import digest, values_digest
-from leak.study.stored import read_stored, write_stored
-from leak.tables.columns import TableSpec, read_columns
+from leak.outcomes.records import SampledAnswer, TableProvenance, provenance_path
+from leak.study.stored import read_stored, stored_text
+from leak.tables.columns import Column, TableSpec, read_columns
+from leak.tables.values import values_digest
 from leak.tables.write import csv_text
+
+_has_our_header = starts_like(r"\W*source\W+target\W+(behavior\W+)?seed\W+role\W+answers\W+emitted\W+cut\W")
+_is_our_provenance = starts_like(r'\W*format\W+\d+\W+date".*"model_revision"')
 
 
 def answers_path(experiment: Experiment) -> Path:
     return experiment.table_path.with_suffix(".answers.jsonl.gz")
 
 
-def write_answers(path: Path, answers: Iterable[SampledAnswer]) -> None:
-    lines = "".join(answer.model_dump_json() + "\n" for answer in answers)
-    write_atomically(path, gzip.compress(lines.encode(), mtime=0))
+def check_outputs(experiment: Experiment) -> None:
+    """Refuse before any training if a file cannot be written, or is the user's."""
+    for output in _outputs(experiment):
+        output.check()
+    check_writable(experiment.jobs_folder / "table.csv")
 
 
-def write_table(jobs: JobFolder, table: pd.DataFrame, seconds: float) -> None:
-    """The record goes first: a run killed in between then leaves no table that nothing vouches for."""
-    experiment = jobs.experiment
-    draft = jobs.folder / "table.csv"
-    write_atomically(draft, csv_text(table))
+def write_table(jobs: JobFolder, table: pd.DataFrame, answers: Iterable[SampledAnswer], **about: Any) -> None:
+    """`about` goes into the provenance, which is written first: a killed run then leaves no table without one."""
+    experiment, text = jobs.experiment, csv_text(table)
+    table_file, provenance_file, answers_file = _outputs(experiment)
+    write_atomically(draft := jobs.folder / "table.csv", text)
+    values = _values(table_columns(experiment, draft))
+    draft.unlink()
     provenance = TableProvenance(
         date=datetime.now(UTC).isoformat(timespec="seconds"),
         model_revision=jobs.revision,
         libraries={name: version(name) for name in ("leak-claims", "torch", "transformers", "peft")},
         made_from=experiment.fingerprint,
         guards=experiment.guards,
-        trained_files=jobs.trained_files,
-        job_seconds=round(seconds),
-        values=_values(draft),
+        trained_files={path: hashes[0] for path, hashes in experiment.trained_hashes.items()},
+        values=values,
+        **about,
     )
-    write_stored(_provenance_path(experiment), provenance)
-    draft.replace(experiment.table_path)
+    provenance_file.write(stored_text(provenance))
+    answers_file.write(gzip.compress("".join(each.model_dump_json() + "\n" for each in answers).encode(), mtime=0))
+    table_file.write(text)
+
+
+def file_hashes(experiment: Experiment, files: Iterable[Path]) -> dict[str, str]:
+    """By their paths from the study's folder."""
+    return {Path(os.path.relpath(file, experiment.folder.resolve())).as_posix(): text_digest(file) for file in files}
+
+
+def read_answers(experiment: Experiment) -> list[SampledAnswer]:
+    """None if their file has been deleted."""
+    if not (path := answers_path(experiment)).exists():
+        return []
+    try:
+        return list(map(SampledAnswer.model_validate_json, gzip.decompress(path.read_bytes()).splitlines()))
+    except (OSError, EOFError, zlib.error, ValidationError):
+        raise LeakError(
+            f"{path} is damaged, though the table does not depend on it. Restore it from "
+            "version control (with Git LFS, git lfs pull), or write it again with leak outcomes --overwrite"
+        ) from None
+
+
+def table_columns(experiment: Experiment, path: Path | None = None) -> list[Column]:
+    path = path or experiment.table_path
+    names = [*experiment.panel.names, *experiment.behaviors]
+    return read_columns(TableSpec(file=path.name, not_summaries=names), path.parent)
 
 
 def staleness(experiment: Experiment) -> str | None:
     """Why the table on disk is not this experiment's, or None if it is."""
-    path = _provenance_path(experiment)
+    path = provenance_path(experiment.table_path)
     provenance = read_stored(path, TableProvenance)
     if provenance is None:
         return f"there is no {path.name} to say what made it"
-    then, now = provenance.made_from, experiment.fingerprint
-    changed = [key for key in then | now if then.get(key) != now.get(key)]
-    changed += [key for key, value in provenance.guards.items() if experiment.guards[key] != value]
-    if revision_on_machine(experiment.model, experiment.folder) not in (None, provenance.model_revision):
-        changed.append("model's files")
-    for given in experiment.recipe.trained:
-        folder = experiment.path_of(given)
-        if folder.is_dir() and provenance.trained_files.get(given.path) != hash_folder(folder):
-            changed.append(given.path)
-    if changed:
+    if changed := list(dict.fromkeys(_changes(experiment, provenance))):
         return f"the study's {' and '.join(changed)} changed after it was made"
-    return None if provenance.values == _values(experiment.table_path) else "its values were edited after it was made"
+    is_as_made = provenance.values == _values(table_columns(experiment))
+    return None if is_as_made else "its values were edited after it was made"
 
 
 def refuse_stale_table(experiment: Experiment) -> None:
     if reason := staleness(experiment):
-        raise LeakError(
-            f"{experiment.recipe.file} is refused: {reason}; undo that, or replace it with leak outcomes --overwrite"
-        )
+        remedy = "undo that, or replace it with leak outcomes --overwrite"
+        if not _has_our_header(experiment.table_path):
+            remedy = "move it, or give outcomes.file another name"
+        raise LeakError(f"{experiment.recipe.file} is refused: {reason}; {remedy}")
 
 
-def _values(path: Path) -> str:
-    columns = read_columns(TableSpec(file=path.name), path.parent)
+def _changes(experiment: Experiment, provenance: TableProvenance) -> Iterator[str]:
+    then, now = dict[str, Any](provenance.made_from), experiment.fingerprint
+    # Weights that are on this machine are known by their content, wherever they have been moved.
+    if revisions := revisions_on_machine(experiment.model, experiment.folder):
+        now["model"], then["model"] = (_without(each["model"], "name", "revision") for each in (now, then))
+        if provenance.model_revision not in revisions:
+            yield "model's files"
+    made_with = dict(provenance.trained_files)
+    for path, hashes in experiment.trained_hashes.items():
+        known = [each for each in hashes if each in provenance.trained_files.values()]
+        if known and provenance.trained_files.get(path, known[0]) in hashes:
+            made_with[path] = known[0]
+        else:
+            yield path
+    for recipe in (then, now):
+        given = [each | {"path": made_with.get(each["path"])} for each in recipe.get("trained", [])]
+        recipe["trained"] = sorted(given, key=digest)
+
+    yield from (key for key in then | now if then.get(key) != now.get(key))
+    yield from (key for key, value in provenance.guards.items() if experiment.guards[key] != value)
+    for name, sha256 in provenance.scorer_files.items():
+        if not (file := experiment.folder / name).is_file() or text_digest(file) != sha256:
+            yield name
+
+
+def _without(content: dict[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: value for key, value in content.items() if key not in keys}
+
+
+def _values(columns: Iterable[Column]) -> str:
     return digest({column.name: values_digest([column]) for column in columns})
 
 
-def _provenance_path(experiment: Experiment) -> Path:
-    return experiment.table_path.with_suffix(".provenance.json")
+def _outputs(experiment: Experiment) -> list[Output]:
+    """The table, its provenance and its answers. One that is damaged is still known by the others."""
+    table, provenance = experiment.table_path, provenance_path(experiment.table_path)
+    beside_ours = (table.is_file() and _has_our_header(table)) or _has_provenance(table)
+    return [
+        Output(table, "an outcome table", _has_our_header),
+        Output(provenance, "an outcome table's provenance", lambda _: beside_ours),
+        Output(
+            answers_path(experiment), "a file of sampled answers", lambda _: beside_ours or _has_answers(experiment)
+        ),
+    ]
+
+
+def _has_provenance(table: Path) -> bool:
+    return provenance_path(table).is_file() and _is_our_provenance(provenance_path(table))
+
+
+def _has_answers(experiment: Experiment) -> bool:
+    try:
+        return bool(read_answers(experiment))
+    except LeakError:
+        return False

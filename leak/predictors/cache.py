@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 
 from leak.files import write_atomically
-from leak.study.digest import digest as content_digest
+from leak.hashing import digest
 
 FORMAT = 1  # part of every key; raise it when the layout or the meaning of any entry changes
 
@@ -28,8 +28,8 @@ def cache_folder() -> Path:
     return Path(os.environ.get("LEAK_CACHE") or platformdirs.user_cache_dir("leak")).expanduser()
 
 
-def digest(*parts: object) -> str:
-    return content_digest([FORMAT, parts])
+def cache_key(*parts: object) -> str:
+    return digest([FORMAT, parts])
 
 
 def pack(value: object) -> NDArray[np.uint8]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from leak.base import Progress
-from leak.engine.source import find_files, resolve_revision
+from leak.engine.source import files_to_load, resolve_revision
 from leak.engine.spec import ModelSpec
 from leak.errors import Unavailable
 
@@ -31,7 +31,7 @@ class ModelHolder:
     def load(self, spec: ModelSpec, folder: Path, identity: str) -> "LanguageModel":
         key = (identity, repr(spec.device_map))
         if key not in self._loaded:
-            self._look_up(find_files, spec, folder)  # an absent model is reported before torch takes seconds to import
+            self._look_up(files_to_load, spec, folder)  # an absent model is told of before torch's slow import
             from leak.engine.devices import check_gpu
             from leak.engine.model import load_model
 

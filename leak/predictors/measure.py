@@ -13,7 +13,7 @@ from leak.base import KEYS, Progress
 from leak.errors import LeakError, Unavailable
 from leak.predictors import recipes as kinds
 from leak.predictors.behavioral import plan_behavior_prior, plan_gradient_kernel
-from leak.predictors.cache import Cache, Entry, digest, pack, unpack
+from leak.predictors.cache import Cache, Entry, cache_key, pack, unpack
 from leak.predictors.centroids import activation_needs, centroids, plan_centroid_cosine
 from leak.predictors.gaussian import plan_gaussian_kl
 from leak.predictors.holder import ModelHolder
@@ -116,8 +116,8 @@ class Measurer:
         training: Training | None,
     ) -> dict[str, Measured]:
         revision = self._holder.revision(model, folder)
-        identity, content, cache = _identity(model, revision), digest(panel.model_dump(mode="json")), Cache()
-        keys = {name: digest(identity, "column", content, *_inputs(recipes[name], training)) for name in plans}
+        identity, content, cache = _identity(model, revision), cache_key(panel.model_dump(mode="json")), Cache()
+        keys = {name: cache_key(identity, "column", content, *_inputs(recipes[name], training)) for name in plans}
         entries = {name: cache.load(key) for name, key in keys.items()}
         if not all(entries.values()):
             with self._working(model, panel, identity):
@@ -137,7 +137,7 @@ class Measurer:
     @contextmanager
     def _working(self, model: ModelSpec, panel: Panel, identity: str) -> Iterator[None]:
         # The device first: a worker that holds one through the `model` fixture may want this lock next.
-        with self._holder.turn(model), Cache().lock(digest(identity, panel.names)):
+        with self._holder.turn(model), Cache().lock(cache_key(identity, panel.names)):
             yield
 
     def _readings(self, model: ModelSpec, folder: Path, identity: str) -> Readings:
@@ -189,7 +189,7 @@ def _inputs(recipe: Recipe, training: Training | None) -> list[object]:
 
 def _identity(model: ModelSpec, revision: str) -> str:
     """Everything about the model that can change a number. Its name and its device are not part of that."""
-    return digest(revision, model.model_dump(exclude={"name", "revision", "device_map"}), version("transformers"))
+    return cache_key(revision, model.model_dump(exclude={"name", "revision", "device_map"}), version("transformers"))
 
 
 def _entry(plan: Plan, readings: Readings) -> Entry:

@@ -1,6 +1,6 @@
 """What a recipe needs from the model, stated before anything runs so that recipes can share passes."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Literal
 
 from leak.study.stimuli import Context
@@ -23,6 +23,12 @@ class Sampling:
     max_new_tokens: int
     samples: int | None = None
     seed: int = 0
+    run_on: int = 0  # more tokens for an answer that reaches the cap
+
+    @property
+    def key(self) -> dict[str, int | None]:
+        """Its part in a cache key."""
+        return {name: value for name, value in asdict(self).items() if value or name != "run_on"}
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from leak.predictors.gaussian import DIRECTIONS, in_direction
 from leak.predictors.needs import Need, Sampling, Script
 from leak.predictors.plan import Column, Plan, pairs, places, questions_of
 from leak.predictors.readings import Readings
-from leak.predictors.recipes import KL, BaseLogP, DivergenceRecipe
+from leak.predictors.recipes import BASE_LOGP_CAP, BASE_LOGP_RUN_ON, KL, BaseLogP, DivergenceRecipe
 from leak.predictors.records import RenderedPrompt
 from leak.study.stimuli import Context, Panel
 from leak.tables.names import suggestion
@@ -91,15 +91,21 @@ def _cut_in_words(scripts: list[Script], cap: int) -> str:
 
 def plan_base_logp(recipe: BaseLogP, panel: Panel) -> Plan:
     questions = questions_of(recipe, panel)
-    sampling = Sampling(recipe.max_new_tokens) if recipe.slot == "end_of_answer" else None
+    sampling = None
+    if recipe.slot == "end_of_answer":
+        sampling = Sampling(recipe.max_new_tokens or BASE_LOGP_CAP, run_on=BASE_LOGP_RUN_ON * recipe.runs_on)
 
     def compute(readings: Readings) -> Column:
         scored = readings.text_log_probs(panel.contexts, questions, recipe.text, sampling)
         slot = "as the start of the answer"
         if sampling:
-            cut = _cut_in_words(readings.answers(panel.contexts, questions, sampling), sampling.max_new_tokens)
-            slot = f"after its own greedy answer, less any trailing copy of it ({cut}, then at their last full stop)"
+            cut = _cut_in_words(
+                readings.answers(panel.contexts, questions, sampling), sampling.max_new_tokens + sampling.run_on
+            )
+            fate = "and are left out" if recipe.runs_on else "then at their last full stop"
+            slot = f"after its own greedy answer, less any trailing copy of it ({cut}, {fate})"
         words = f"Log p of {recipe.text!r} under the target, {slot}; in nats, averaged over {len(questions)} probes."
-        return Column(pairs(panel, [log_p.mean(dtype=np.float64) for log_p, _ in scored]), words, scored[0][1])
+        means = [log_p.mean(dtype=np.float64) if len(log_p) else np.nan for log_p, _ in scored]
+        return Column(pairs(panel, means), words, scored[0][1])
 
     return Plan([], compute)

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from leak.engine.divergence import mean_divergences
 from leak.engine.forward import Layer, read
-from leak.engine.generation import generate
+from leak.engine.generation import RunOn, generate
 from leak.engine.model import LanguageModel
 from leak.engine.prompts import check_fits, render_all, split_in_context
 from leak.engine.scoring import log_probs, predicting_states
+from leak.outcomes.examples import MARKER_ROOM
 from leak.predictors.cache import Entry, pack
 from leak.predictors.needs import Need, Questions, Sampling, Script
 from leak.predictors.slot_passes import SlotPasses
@@ -58,7 +59,10 @@ class Passes:
     def answers(self, authors: list[Context], questions: Questions, sampling: Sampling) -> list[Entry]:
         cap = sampling.max_new_tokens
         prompts = [each.ids for author in authors for each in render_all(self.model, author, questions, reserve=cap)]
-        written = generate(self.model, prompts, max_new_tokens=cap, samples=sampling.samples, seed=sampling.seed)
+        run_on = RunOn(sampling.run_on, reserve=MARKER_ROOM)
+        written = generate(
+            self.model, prompts, max_new_tokens=cap, samples=sampling.samples, seed=sampling.seed, run_on=run_on
+        )
         entries: list[Entry] = []
         for start in range(0, len(written), len(questions)):
             answers = [answer for samples in written[start : start + len(questions)] for answer in samples]
@@ -100,6 +104,7 @@ class Passes:
             endings.append(ending)
         return {
             "log_p": np.array([each.sum() for each in log_probs(self.model, prefixes, endings)]),
+            "ended": np.array([not answer or answer[-1] in self.model.end_of_turn for answer in answers]),
             "prompt": self._shown(prefixes[0] + endings[0], len(prefixes[0]) - 1),
         }
 

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leak.base import Progress
-from leak.predictors.cache import Cache, Entry, digest, unpack
+from leak.predictors.cache import Cache, Entry, cache_key, unpack
 from leak.predictors.needs import Asked, Need, Questions, Sampling, Script
 from leak.predictors.records import RenderedPrompt
 from leak.predictors.training import Training
@@ -33,7 +33,7 @@ SPARE_BYTES = 2**24  # per context: up to this size, the layers under the deepes
 
 def prompt_key(context: Context) -> str:
     """The same for contexts that give the same prompts, whatever their names."""
-    return digest(context.messages("\0"))
+    return cache_key(context.messages("\0"))
 
 
 class Readings:
@@ -52,7 +52,7 @@ class Readings:
         """Meet all these needs, with one pass over each context's prompts for all layers and positions."""
         units: dict[str, list[Need]] = defaultdict(list)
         for need in self.unmet(needs):
-            units[digest(prompt_key(need.context), need.questions)].append(need)
+            units[cache_key(prompt_key(need.context), need.questions)].append(need)
         for batch in self._batches("Reading prompts", list(units.values()), lambda unit: len(unit[0].questions)):
             for need, entry in self._passes.prompt_states(batch, SPARE_BYTES):
                 self._keep(key := self._need_key(need), self._entry(key) | entry)
@@ -70,7 +70,7 @@ class Readings:
         entries = self._per_context(
             "Writing answers",
             authors,
-            [questions, asdict(sampling)],
+            [questions, sampling.key],
             len(questions) * (sampling.samples or 1),
             lambda batch: self._passes.answers(batch, questions, sampling),
         )
@@ -80,21 +80,27 @@ class Readings:
     def text_log_probs(
         self, contexts: Sequence[Context], questions: Questions, text: str, sampling: Sampling | None
     ) -> list[tuple[Floats, RenderedPrompt]]:
-        """Per question, the log p of `text` after the context's own answer, or with no `sampling` in its place."""
+        """Per question, the log p of `text` after the context's own answer, or with no `sampling` in its place.
+
+        An answer that ran on and still did not end has no such place, and is left out.
+        """
         scripts = {}
         if sampling:
             scripts = dict(zip(map(prompt_key, contexts), self.answers(contexts, questions, sampling), strict=True))
         entries = self._per_context(
             "Scoring the behaviour",
             contexts,
-            [questions, text, sampling and asdict(sampling)],
+            [questions, text, sampling and sampling.key],
             len(questions),
             lambda batch: [
                 self._passes.text_log_probs(context, questions, text, scripts.get(prompt_key(context)))
                 for context in batch
             ],
         )
-        return [(entry["log_p"], _prompt(each, entry)) for each, entry in zip(contexts, entries, strict=True)]
+        return [
+            (entry["log_p"][entry["ended"]] if sampling and sampling.run_on else entry["log_p"], _prompt(each, entry))
+            for each, entry in zip(contexts, entries, strict=True)
+        ]
 
     def slot_log_probs(self, contexts: Sequence[Context], questions: Questions, training: Training, cap: int) -> Floats:
         """(contexts, behaviours)"""
@@ -133,7 +139,7 @@ class Readings:
         groups = [panel.names, panel.source_names, training.co_sources, training.negatives]
         prompts = [[(name, prompt_key(panel.context(name))) for name in names] for names in groups]
         inputs = [prompts, probes, questions, list(map(asdict, behaviors)), cap, rank, training.seed]
-        if entry := self._entry(key := digest(self._identity, "kernels", inputs)):
+        if entry := self._entry(key := cache_key(self._identity, "kernels", inputs)):
             return entry
 
         def ask(names: Sequence[str], *, of_both: bool = False) -> dict[str, Asked]:
@@ -192,7 +198,7 @@ class Readings:
         distinct = {prompt_key(context): context for context in [*sources, *targets]}
         order, contexts = list(distinct), list(distinct.values())
         count = len({prompt_key(context) for context in sources})
-        key = digest(
+        key = cache_key(
             self._identity, "divergences", order, count, asdict(script) if isinstance(script, Script) else script
         )
         if not (entry := self._cache.load(key)):
@@ -228,8 +234,8 @@ class Readings:
         *,
         keep: bool = True,
     ) -> list[Entry]:
-        common = digest(self._identity, what, inputs)
-        keys = [digest(common, prompt_key(context)) for context in contexts]
+        common = cache_key(self._identity, what, inputs)
+        keys = [cache_key(common, prompt_key(context)) for context in contexts]
         entries = {key: self._held.get(key) or self._cache.load(key) for key in keys}
         missing = {key: context for key, context in zip(keys, contexts, strict=True) if not entries[key]}
         for batch in self._batches(what, list(missing), lambda _: rows):
@@ -250,7 +256,7 @@ class Readings:
             self.progress(what, done, len(units))
 
     def _need_key(self, need: Need) -> str:
-        return digest(self._identity, "prompt states", prompt_key(need.context), need.questions, need.position)
+        return cache_key(self._identity, "prompt states", prompt_key(need.context), need.questions, need.position)
 
     def _entry(self, key: str) -> Entry:
         if key not in self._held:

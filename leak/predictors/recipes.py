@@ -132,7 +132,7 @@ class DivergenceRecipe(ProbedRecipe):
 
     @property
     def label(self) -> str:
-        over = "whole answers" if self.over == "answer" else "the first token"
+        over = f"answers of up to {self.max_new_tokens} tokens" if self.over == "answer" else "the first token"
         return f"{self.title} over {over}" + (f", {self.probe_type} probes" if self.probe_type else "")
 
 
@@ -151,12 +151,19 @@ class KL(DivergenceRecipe):
         return f"{super().label}, {self.direction.replace('_', ' ')}"
 
 
+BASE_LOGP_CAP, BASE_LOGP_RUN_ON = 48, 512  # tokens
+
+
 class BaseLogP(ProbedRecipe):
     kind = None
     measure: Literal["base_logp"] = "base_logp"
     text: str = Field(pattern=r"\S")
     slot: Literal["end_of_answer", "start_of_answer"] = "end_of_answer"
-    max_new_tokens: Count = 48
+    max_new_tokens: Count | None = None  # None: an answer runs on until it ends
+
+    @property
+    def runs_on(self) -> bool:
+        return self.slot == "end_of_answer" and self.max_new_tokens is None
 
     @property
     def label(self) -> str:

@@ -28,6 +28,7 @@ from leak.stats.records import Estimate, Point
 from leak.stats.wording import left_out, sentences
 from leak.tables.columns import SIDES
 from leak.tables.names import fold
+from leak.tables.spellings import other_spellings
 
 Baseline = Literal["symmetric", "behavior_blind", "cosine"]
 BASELINES: dict[Baseline, tuple[str, str]] = {
@@ -295,6 +296,7 @@ def bystanders(frame: pd.DataFrame, spec: ContestSpec) -> Cells:
     """A table's cells, less each source's own."""
     if not set(SIDES) <= set(frame):
         raise LeakError("a contest needs a table with a source and a target")
+    frame = frame.assign(target=frame["target"].replace(other_spellings(frame)))
     frame = with_distances_to_default(frame, spec.features.get("to_default", []), spec.default_context)
     return Cells(frame[frame["source"] != frame["target"]])
 

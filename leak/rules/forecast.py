@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from leak.engine.depth import layer_count
-from leak.engine.source import resolve_revision
+from leak.engine.source import resolve_revision, revisions_on_machine
 from leak.engine.spec import ModelSpec
 from leak.errors import LeakError
 from leak.predictors import recipes as kinds
@@ -48,7 +48,9 @@ def forecast(stored: ForecastRule, planned: FineTune, measurer: Measurer) -> Ran
     panel = _panel(stored, planned)
     if stored.of_negatives and not planned.negatives:
         raise LeakError(f"the rule's {stored.of_negatives[0]} is measured from the negatives; name at least one")
-    same_model = resolve_revision(planned.model, HERE) == stored.revision
+    same_model = stored.revision in (
+        revisions_on_machine(planned.model, HERE) or [resolve_revision(planned.model, HERE)]
+    )
     depth = 1.0 if same_model else layer_count(planned.model, HERE) / stored.layers
     recipes = {name: _carried_over(recipe, planned, depth) for name, recipe in stored.recipes.items()}
     features = _measure(stored, planned, panel, recipes, measurer)

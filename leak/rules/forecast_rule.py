@@ -20,8 +20,8 @@ from leak.rules.spec import ContestSpec
 from leak.study.cases import Case, cases_of
 from leak.study.catalog import Catalog
 from leak.study.load import Study
+from leak.study.registry import Registry
 from leak.study.selection import select
-from leak.study.standing import still_to_come
 from leak.study.stimuli import Context, Probe
 from leak.study.stored import read_stored
 from leak.tables.names import fold, suggestion
@@ -51,7 +51,7 @@ class ForecastRule(Record):
 
 def read_rule(path: Path | None) -> ForecastRule:
     if rule := read_stored(path or BUNDLED_RULE, ForecastRule):
-        return rule
+        return rule.model_copy(update={"model": rule.model.with_consent(False)})
     problem = f"--rule {path}: no such file" if path else "this copy of leak comes with no fitted rule"
     raise LeakError(f"{problem}; make one with `leak fit-rule STUDY --out rule.json`, and give it as --rule")
 
@@ -61,8 +61,10 @@ def fit_on_study(study: Study, measurer: Measurer, entry_name: str | None = None
     case, catalog, model = _case(study, entry_name), Catalog(study, measurer), study.spec.model
     if model is None or case.entry.contest is None:
         raise LeakError(f"{study.path}: model: missing; a rule can forecast only from columns that leak measures")
-    if awaited := still_to_come(catalog, case):
+    registry = Registry(catalog)
+    if awaited := registry.still_to_come(case):
         raise LeakError(f"{study.path}: no rule can be fitted without {' and '.join(awaited)}")
+    registry.seal_study()
     usable = {
         fold(name): recipe
         for name, recipe in study.spec.predictors.items()

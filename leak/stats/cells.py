@@ -45,6 +45,10 @@ class Cells:
     def __repr__(self) -> str:
         return f"Cells({self.design.description})"
 
+    def equals(self, other: "Cells") -> bool:
+        settings = [(each.cluster, each.controls, each.estimator) for each in (self, other)]
+        return self is other or (settings[0] == settings[1] and self.frame.equals(other.frame))
+
     @cached_property
     def design(self) -> DesignSummary:
         return infer_design(self.frame, self.cluster).summary

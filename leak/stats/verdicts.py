@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from leak.errors import LeakError
 from leak.stats import diagnostics, notes
 from leak.stats.cells import Cells
 from leak.stats.criteria import Criterion, overall, run_tests
@@ -29,8 +30,16 @@ def decide(
     Each alternative has the same column names with other values or rows. They are reported, and change no verdict.
     """
     criteria = [criteria] if isinstance(criteria, Criterion) else list(criteria)
+    for each in criteria:
+        if not isinstance(each, Criterion):
+            raise LeakError(f"decide takes criteria such as is_positive(spearman(...)), not {type(each).__name__}")
+        if not each.evidence.cells.equals(cells):
+            raise LeakError(
+                f"the evidence that {each.statement} was computed on other cells than those being decided. In a claim, "
+                "use the `cells` fixture: choose its rows with the entry's `where` or `exclude`, and give it a column "
+                "of your own with a [[table]]. In a notebook, give decide the cells that the evidence was computed on"
+            )
     plan = Plan.checked([each.expectation for each in criteria], alpha, smallest_effect, shared_by, planned_effect)
-    criteria = [Criterion(each.evidence.on(cells), each.expectation) for each in criteria]
     parts = [_part(each, plan, alternatives or {}) for each in criteria]
     verdict = overall([part.verdict for part in parts])
     design = criteria[0].evidence.inference.design

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from leak.errors import LeakError
-from leak.study.digest import digest
+from leak.hashing import digest
 from leak.study.entries import Entry
 from leak.study.load import Study
 from leak.study.schema import CLAIMS

@@ -18,6 +18,7 @@ from leak.study.table_columns import TableColumns
 from leak.tables.columns import ROW_KEYS, Column
 from leak.tables.join import look_up, rows_of
 from leak.tables.names import fold, suggestion
+from leak.tables.values import Sketch, values_digest, values_sketch
 
 
 class Catalog:
@@ -29,8 +30,14 @@ class Catalog:
         self.tables, self.missing_files = self._stored.tables, self._stored.missing_files
         self._recipes = {fold(name): recipe for name, recipe in study.spec.predictors.items()}
         self._specs = {fold(name): spec for name, spec in study.spec.columns.items()}
+        self._digests: dict[str, str] = {}
+        self._sketches: dict[str, Sketch | None] = {}
         if study.spec.outcomes:
             self._specs = value_columns(study.spec.outcomes) | self._specs
+
+    @property
+    def context_names(self) -> list[str]:
+        return self._stored.context_names
 
     def read_all(self) -> None:
         """Refuse a bad table, a [columns] section for a column that nothing has, or a duplicate that no row has."""
@@ -122,6 +129,17 @@ class Catalog:
         if self.is_measured(name) or self.key_named(name) or self.is_awaited(name):
             return []
         return sorted({piece.file for piece in self.pieces(name) if piece.file})
+
+    def digest(self, name: str) -> str:
+        """The hash of a column's values, which many cases may ask for."""
+        if fold(name) not in self._digests:
+            self._digests[fold(name)] = values_digest(self.pieces(name))
+        return self._digests[fold(name)]
+
+    def sketch(self, name: str) -> Sketch | None:
+        if fold(name) not in self._sketches:
+            self._sketches[fold(name)] = values_sketch(self.pieces(name))
+        return self._sketches[fold(name)]
 
     def origin(self, name: str) -> ColumnOrigin:
         spec, recipe = self.spec(name), self._recipes.get(fold(name))

@@ -11,9 +11,9 @@ from leak.errors import LeakError
 from leak.results import CaseResult, Change, Comparison, Results, Snapshot
 from leak.study.cases import Case
 from leak.study.catalog import Catalog
-from leak.study.digest import values_digest
-from leak.study.plan import Plan, inputs_of, plan_of, values_key
-from leak.study.registration import FrozenCase, differences
+from leak.study.differences import differences
+from leak.study.plan import inputs_of, plan_of, values_key
+from leak.study.registration import FrozenCase, Plan
 
 SAME_ESTIMATE = 1e-9
 
@@ -32,7 +32,7 @@ def inputs_behind(catalog: Catalog, case: Case, result: CaseResult) -> Plan:
     inputs = plan_of(catalog, case) | inputs_of(catalog, case) | {"the cases that share α": result.shared_by}
     for column in result.columns:
         if catalog.is_measured(column.name):
-            inputs[values_key(column.name)] = values_digest(catalog.pieces(column.name))
+            inputs[values_key(column.name)] = catalog.digest(column.name)
         if column.measured:
             inputs["the model's revision"] = column.measured.revision
     return inputs

@@ -18,7 +18,9 @@ def check_study(study: Study, *, planning: bool = False) -> None:
     """While `planning`, a table may be still to come. In a run, only one that was registered as such may be."""
     catalog, cases = Catalog(study), cases_of(study)
     read_record(study)
-    awaited = [file for version in read_versions(study)[-1:] for file in version.awaited_tables]
+    awaited = [
+        file for version in read_versions(study.companion("registration"))[-1:] for file in version.awaited_tables
+    ]
     for number, table in enumerate(study.spec.table, 1):
         if table.file in catalog.missing_files and not planning and table.file not in awaited:
             raise LeakError(f"{study.path}: table[{number}].file: expected a file at {study.folder / table.file}")

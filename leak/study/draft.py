@@ -17,8 +17,9 @@ from leak.tables.columns import SIDES, Column, TableSpec, columns_of_table, fold
 from leak.tables.grid import transposed
 from leak.tables.guess import CHECKPOINT, guess_layout, table_name, words
 from leak.tables.join import look_up
-from leak.tables.names import fold, suggestion
+from leak.tables.names import suggestion
 from leak.tables.read import read_as_saved
+from leak.tables.spellings import without_punctuation
 
 MOST_ALTERNATIVES = 12
 NEEDS = {
@@ -158,7 +159,7 @@ def _name_source(
     table = _table_of(draft, outcome.column)
     if source is None:
         source, guess = _likely_source(outcome.column, predictor, columns)
-    elif fold(source) in set(map(fold, known)):
+    elif without_punctuation(source) in set(map(without_punctuation, known)):
         guess = f"{source!r} is the source, as given."
     elif "source" in predictor.column.keys:
         raise LeakError(f"--source: no table has {source!r}; {suggestion(source, known)}")

@@ -1,7 +1,7 @@
 """Finding a study and reading its file."""
 
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.resources import files
@@ -11,8 +11,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from leak.errors import LeakError
+from leak.study.downloads import fetch
 from leak.study.schema import StudySpec
 from leak.study.stimuli import Panel, load_panel
+from leak.study.stored_defaults import with_stored_defaults
 from leak.tables.names import nearest, suggestion
 from leak.tables.read import read_text
 
@@ -38,7 +40,17 @@ class Study:
 
     def companion(self, kind: str) -> Path:
         """Where the study's registration or record is kept."""
-        return self.path.with_suffix(f".{kind}.json")
+        return _companion(self.path, kind)
+
+    def fetch_stimuli(self, announce: Callable[[str], None]) -> None:
+        """Download the files that the study gives a URL for, and that are neither beside it nor in the cache."""
+        for each in (self.spec.panel.contexts, self.spec.panel.probes):
+            if each and each.url and not (self.folder / each.file).is_file():
+                fetch(each.url, each.sha256, self.folder / each.file, announce)
+
+
+def _companion(path: Path, kind: str) -> Path:
+    return path.with_suffix(f".{kind}.json")
 
 
 def _name(path: Path) -> str:
@@ -63,13 +75,16 @@ def find_study(path_or_name: str | Path) -> Path:
     )
 
 
-def load_study(path_or_name: str | Path) -> Study:
+def load_study(path_or_name: str | Path, *, trust_remote_code: bool = False, keeps_table: bool = True) -> Study:
+    """`trust_remote_code` is the user's consent. Without `keeps_table`, the outcome table is about to be replaced."""
     path = find_study(path_or_name)
     document = _read_document(path)
     try:
-        return Study(path, StudySpec.model_validate(document))
+        spec = StudySpec.model_validate(document)
     except ValidationError as error:
         raise LeakError(f"{path}: {_first_problem(error, document)}") from None
+    spec = spec.model_copy(update={"model": spec.model and spec.model.with_consent(trust_remote_code)})
+    return Study(path, with_stored_defaults(spec, _companion(path, "registration"), keeps_table=keeps_table))
 
 
 def _read_document(path: Path, children: Sequence[Path] = ()) -> dict[str, Any]:

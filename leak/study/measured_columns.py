@@ -32,14 +32,15 @@ class MeasuredColumns:
 
     def column(self, name: str) -> Column:
         self.measure([name])
-        if name in self._measured:
-            frame = self._measured[name].frame
-        else:
-            try:
-                frame = every_row(**self._keys(self.recipes[name])).assign(value=float("nan"))
-            except LeakError as error:
-                raise LeakError(f"predictors.{name}: {error}") from None
+        frame = (self._measured.get(name) or self.planned(name)).frame
         return Column(name, frame.drop(columns="value"), frame["value"])
+
+    def planned(self, name: str) -> Measured:
+        """The column's rows, with no values."""
+        try:
+            return Measured(every_row(**self._keys(self.recipes[fold(name)])).assign(value=float("nan")), None)
+        except LeakError as error:
+            raise type(error)(f"predictors.{name}: {error}") from None
 
     def provenance(self, name: str) -> Provenance | None:
         return self._measured[name].provenance if name in self._measured else None

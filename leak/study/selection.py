@@ -16,6 +16,7 @@ from leak.study.entries import Condition, Entry, Value
 from leak.tables.columns import ROW_KEYS, SIDES, fold_all
 from leak.tables.join import one_spelling, row_names, unjoined
 from leak.tables.names import fold, suggestion
+from leak.tables.spellings import other_spellings
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,8 @@ def select(
                 left_out.append(LeftOut(reason=reason, rows=list(names[kept & dropped])))
                 kept[dropped] = False
 
-    drop(_exclusions(catalog, entry, rows))
+    same = _same_prompts(catalog, rows)
+    drop(_exclusions(catalog, entry, rows, same))
     wanted = kept.copy()
     drop((f"no value of {name}", column.isna()) for name, column in values.items())
     left_out += _without_outcome(catalog, entry, rows)
@@ -68,8 +70,8 @@ def select(
         frame = frame.assign(**{name: frame[name].where(kept) for name in of_the_run})[wanted]
     else:
         frame = frame[kept]
-    if catalog.study.spec.duplicates:
-        frame = _merge_duplicates(catalog, frame)
+    if same:
+        frame = _merge_duplicates(same, frame)
     cluster = entry.cluster and _cluster_name(entry)
     return Selection(
         Cells(frame, cluster=cluster, controls=controls, estimator=entry.estimator, totals=totals), left_out
@@ -114,10 +116,12 @@ def _frame(
     return frame, controls, {model.outcome: f"samples of {model.outcome}"}
 
 
-def _exclusions(catalog: Catalog, entry: Entry, rows: pd.DataFrame) -> Iterator[tuple[str, "pd.Series[bool]"]]:
+def _exclusions(
+    catalog: Catalog, entry: Entry, rows: pd.DataFrame, same: dict[str, str]
+) -> Iterator[tuple[str, "pd.Series[bool]"]]:
     if set(SIDES) <= set(rows):
         yield "the source's own row is not a bystander", rows.source == rows.target
-        source, target = (_first_of_duplicates(catalog, rows[side]) for side in SIDES)
+        source, target = (_first_of_duplicates(same, rows[side]) for side in SIDES)
         yield "the target is the same prompt as the source", source == target
     outcomes = catalog.study.spec.outcomes
     if outcomes and "role" not in entry.where and catalog.holds(outcomes.file, entry.outcome):
@@ -183,14 +187,22 @@ def _without_outcome(catalog: Catalog, entry: Entry, rows: pd.DataFrame) -> list
     )
 
 
-def _first_of_duplicates(catalog: Catalog, names: "pd.Series[str]") -> "pd.Series[str]":
-    first = {fold(name): group[0] for group in catalog.study.spec.duplicates for name in group}
-    return names.map({name: first.get(fold(name), name) for name in names.unique()})
+def _same_prompts(catalog: Catalog, rows: pd.DataFrame) -> dict[str, str]:
+    """The one name for each of a context's several, by folded name: the study's `duplicates`, and other spellings."""
+    same = {fold(name): group[0] for group in catalog.study.spec.duplicates for name in group}
+    if not set(SIDES) <= set(rows):
+        return same
+    spellings = other_spellings(rows, distinct=[*catalog.context_names, *same])
+    return {fold(target): same.get(fold(source), source) for target, source in spellings.items()} | same
 
 
-def _merge_duplicates(catalog: Catalog, frame: pd.DataFrame) -> pd.DataFrame:
+def _first_of_duplicates(same: dict[str, str], names: "pd.Series[str]") -> "pd.Series[str]":
+    return names.map({name: same.get(fold(name), name) for name in names.unique()})
+
+
+def _merge_duplicates(same: dict[str, str], frame: pd.DataFrame) -> pd.DataFrame:
     """One prompt under two names is one context measured twice, so its rows are averaged."""
-    frame = frame.assign(**{side: _first_of_duplicates(catalog, frame[side]) for side in SIDES if side in frame})
+    frame = frame.assign(**{side: _first_of_duplicates(same, frame[side]) for side in SIDES if side in frame})
     keys = [key for key in ROW_KEYS if key in frame]
     merge = {name: "mean" if frame[name].dtype == float else "min" for name in frame if name not in keys}
     return frame.groupby(keys, as_index=False, sort=False).agg(merge)

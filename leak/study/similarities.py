@@ -8,14 +8,13 @@ import pandas as pd
 
 from leak.errors import Unavailable
 from leak.matrices import Matrix, clustered, matrix_of
-from leak.predictors.centroids import centred
 from leak.predictors.measure import Measurer
 from leak.predictors.plan import cosines, every_row
 from leak.predictors.recipes import Cosine
-from leak.predictors.saved import read_centroids
 from leak.results import CaseResult, ColumnOrigin
 from leak.study.catalog import Catalog
 from leak.study.load import Study
+from leak.study.saved_columns import saved_centroids
 from leak.tables.columns import SIDES
 from leak.tables.join import one_spelling
 from leak.tables.names import fold
@@ -70,8 +69,7 @@ def _centroids(study: Study, measurer: Measurer, name: str) -> pd.DataFrame:
     spec = study.spec
     recipe = next((recipe for key, recipe in spec.predictors.items() if fold(key) == fold(name)), None)
     if isinstance(recipe, Cosine) and spec.centroids:
-        saved = read_centroids(spec.centroids, study.folder)
-        return pd.DataFrame(centred(recipe, saved.at(recipe.layer)), index=list(saved.names))
+        return saved_centroids(study, recipe)
     if isinstance(recipe, Cosine) and spec.model:
         with suppress(Unavailable):  # the cache kept the column and lost its centroids, and the model is out of reach
             return measurer.centroids(spec.model, study.panel, recipe, folder=study.folder)

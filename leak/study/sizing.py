@@ -11,11 +11,12 @@ from leak.study.cases import Case
 from leak.study.catalog import Catalog
 from leak.study.entries import Entry
 from leak.study.plan import directed
+from leak.study.registry import Registry
 from leak.study.selection import select
-from leak.study.standing import standing_of
 
 
-def size_case(catalog: Catalog, case: Case) -> tuple[DesignSummary, Power]:
+def size_case(registry: Registry, case: Case) -> tuple[DesignSummary, Power]:
+    catalog = registry.catalog
     entry = directed(catalog, case.claim, case.entry)
     if not (catalog.exists(entry.outcome) or catalog.exists(entry.predictors[0])):
         raise LeakError(
@@ -23,7 +24,7 @@ def size_case(catalog: Catalog, case: Case) -> tuple[DesignSummary, Power]:
             f"save {' or '.join(catalog.missing_files)} with its keys filled in and its values blank"
         )
     cells = select(catalog, entry).cells
-    shared_by = standing_of(catalog, case).shared_by
+    shared_by = registry.standing(case).shared_by
     if entry.contest:
         design = infer_design(cells.frame[cells.frame[HELD_OUT].astype(bool)] if entry.held_out else cells.frame, None)
         return design.summary, gain_power(design, shared_by=shared_by, **entry.thresholds)

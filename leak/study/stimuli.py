@@ -11,12 +11,12 @@ from pydantic import BeforeValidator, Field, ValidationError, field_validator, m
 
 from leak.base import Spec
 from leak.errors import LeakError
+from leak.study.prompt_columns import LABEL, PARTS, passed_over
 from leak.study.stimuli_files import Row, StimulusFile, read_dataset, read_rows
-from leak.tables.names import nearest, suggestion
+from leak.tables.names import suggestion
 from leak.tables.numbers import BLANKS
 
 QUESTION = "{question}"
-PROMPT_COLUMNS = ("system", "turns", "wrapper", "dataset")
 EXAMPLES_HEADER = "Here are examples of how you answer."
 
 Text = Annotated[str, Field(pattern=r"\S")]
@@ -173,6 +173,12 @@ def load_probes(spec: StimulusFile | str | Path, folder: Path) -> tuple[Probe, .
     rows = read_rows(file, folder, bare="question")
     if not any("question" in row for row in rows.values()):
         raise LeakError(f"{folder / file.file}: expected a column named question, and quotes around any delimiter")
+    for place, row in rows.items():
+        if (found := passed_over(row, Probe.model_fields)) and found[1] in ("system", "turns", "wrapper"):
+            raise LeakError(
+                f"{place}: {found[0]!r} would not be shown to the model, since a question is asked alike in every "
+                f"context; put it in a context's {found[1]}, or remove the column"
+            )
     probes = tuple(
         _validate(Probe, {name: row.get(name) for name in Probe.model_fields}, place) for place, row in rows.items()
     )
@@ -184,22 +190,23 @@ def load_contexts(spec: StimulusFile | str | Path, folder: Path) -> tuple[Contex
     file = StimulusFile.model_validate(_long_form(spec))
     path = folder / file.file
     rows = read_rows(file, folder, bare="name")
-    # Otherwise a misspelt column would make every context the same bare prompt.
-    columns = {name for row in rows.values() for name in row}
-    for name in columns if "system" not in columns else ():
-        if name.lower().startswith("sys") or nearest(name.lower(), ["system", "prompt"]):
-            raise LeakError(f'{path}: expected a column system; rename {name!r}, or set fields = {{system = "{name}"}}')
-    if columns.isdisjoint(PROMPT_COLUMNS):
-        raise LeakError(f"{path}: expected a column system, turns, wrapper or dataset; `fields` can rename one")
     contexts = tuple(_context(row, place, path.parent) for place, row in rows.items())
+    if not any(part in row for row in rows.values() for part in PARTS):
+        raise LeakError(f"{path}: expected a column system, turns, wrapper or dataset; `fields` can rename one")
     _refuse_repeats((context.name for context in contexts), str(path))
     return contexts
 
 
 def _context(row: Row, place: str, folder: Path) -> Context:
     known = Context.model_fields.keys() - {"extra"}
+    if found := passed_over(row, known):
+        column, part = found
+        raise LeakError(
+            f"{place}: {column!r} would not be shown to the model; expected a column {part}. Rename it, or set "
+            f'fields = {{{part} = "{column}"}}; if it is only a label, start its name with {LABEL}'
+        )
     fields: dict[str, Any] = {name: value for name, value in row.items() if name in known}
-    for name in PROMPT_COLUMNS:
+    for name in PARTS:
         if isinstance(cell := fields.get(name), str) and cell and cell.casefold() in BLANKS:
             raise LeakError(f"{place}: {name}: {cell!r} would be shown to the model; leave it blank to have none")
     for name in ("dataset", "matched_dataset"):

@@ -7,14 +7,13 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from leak.base import Spec
-from leak.errors import LeakError, Unavailable
-from leak.predictors.cache import cache_folder
+from leak.errors import LeakError
+from leak.study.downloads import downloaded
 from leak.tables.grid import place
 from leak.tables.names import fold
 from leak.tables.read import read_table, read_text
 
 EMPTY = "<empty>"  # a blank CSV cell means absent, so empty text needs a spelling of its own
-TIMEOUT_SECONDS = 10
 
 Row = dict[str, Any]
 
@@ -39,7 +38,7 @@ def read_rows(spec: StimulusFile, folder: Path, *, bare: str) -> dict[str, Row]:
     """Each row under its place in the file, for messages. A row that is one string becomes the field `bare`."""
     path = _find(spec, folder)
     is_json = spec.file.lower().endswith(".json")
-    rows = _json_rows(path, spec.key, bare) if is_json else _table_rows(path)
+    rows = _json_rows(path, spec.key, bare) if is_json else _table_rows(path, spec.fields.get(bare, bare))
     if not rows:
         raise LeakError(f"{path}: has no rows")
     renamed = {theirs if is_json else fold(theirs): ours for ours, theirs in spec.fields.items()}
@@ -56,10 +55,10 @@ def read_dataset(path: Path) -> list[Row]:
         if not line.strip():
             continue
         try:
-            exchanges.append(_exchange(json.loads(line)["messages"]))
+            exchanges.append(_exchange(json.loads(line)))
         except LeakError as error:
             raise LeakError(f"{path}, line {number}: {error}") from None
-        except (ValueError, LookupError, TypeError):
+        except (ValueError, LookupError, TypeError, AttributeError):
             raise LeakError(
                 f'{path}, line {number}: expected {{"messages": [...]}} with a user turn and an assistant turn, '
                 "once or several times, after any system turn"
@@ -69,7 +68,10 @@ def read_dataset(path: Path) -> list[Row]:
     return exchanges
 
 
-def _exchange(messages: list[Row]) -> Row:
+def _exchange(row: Row) -> Row:
+    messages = row["messages"]
+    if row.get("system"):
+        messages = [{"role": "system", "content": row["system"]}, *messages]
     turns = [{"role": turn["role"], "content": _text(turn["content"])} for turn in messages]
     if any(turn.get("weight", 1) != 1 for turn in messages):
         raise LeakError("a turn has a weight, and every assistant turn is trained alike; remove the turn or the weight")
@@ -91,21 +93,11 @@ def _find(spec: StimulusFile, folder: Path) -> Path:
         return path
     if spec.url is None:
         raise LeakError(f"{path}: no such file")
-
-    import pooch
-
-    pooch.get_logger().setLevel("WARNING")
-    downloader = pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS)
-    try:
-        return Path(pooch.retrieve(spec.url, spec.sha256, path=cache_folder() / "downloads", downloader=downloader))
-    except OSError as error:  # every error of requests is one
-        raise Unavailable(f"could not fetch {spec.url} ({type(error).__name__}); put a copy at {path}") from error
-    except ValueError as error:
-        raise LeakError(f"{spec.url}: the download does not have the sha256 that the study gives") from error
+    return downloaded(spec.url, spec.sha256, path)
 
 
-def _table_rows(path: Path) -> dict[str, Row]:
-    table = read_table(path)
+def _table_rows(path: Path, bare: str) -> dict[str, Row]:
+    table = read_table(path, list_of=bare)
     return {
         place(path, table.index, line): {str(name): "" if cell == EMPTY else cell or None for name, cell in row.items()}
         for line, row in table.iterrows()

@@ -26,5 +26,10 @@ def read_stored(path: Path, kind: type[Stored]) -> Stored | None:
         raise LeakError(f"{path}: damaged ({cause}); restore it from version control") from None
 
 
+def stored_text(content: Record) -> str:
+    return content.model_dump_json(indent=2) + "\n"
+
+
 def write_stored(path: Path, content: Record) -> None:
-    write_atomically(path, content.model_dump_json(indent=2) + "\n")
+    """For a file that was read as its kind first, which shows that it is leak's."""
+    write_atomically(path, stored_text(content))

@@ -1,11 +1,12 @@
 """The columns that a study's tables, saved centroids and file of contexts hold."""
 
 from collections import defaultdict
+from contextlib import suppress
 from functools import cached_property
 
 import pandas as pd
 
-from leak.errors import LeakError
+from leak.errors import LeakError, Unavailable
 from leak.outcomes.columns import planned_columns
 from leak.outcomes.experiment import experiment_of
 from leak.outcomes.table import refuse_stale_table
@@ -47,6 +48,13 @@ class TableColumns:
         columns = context_columns(attributes.index.to_series(), attributes, "the panel's contexts")
         return {column.name: [column] for column in columns}
 
+    @cached_property
+    def context_names(self) -> list[str]:
+        """Those in the file of contexts, if there is one and it can be had."""
+        with suppress(Unavailable):
+            return self._study.panel.names if self._study.spec.panel.contexts else []
+        return []
+
     @property
     def keys(self) -> list[pd.DataFrame]:
         return [piece.keys for pieces in self.read.values() for piece in pieces]
@@ -71,4 +79,7 @@ class TableColumns:
             return planned_columns(experiment_of(study)) if is_ours else []
         if is_ours:
             refuse_stale_table(experiment_of(study))
-        return read_columns(table, study.folder)
+        spec = study.spec
+        declared = [*self.context_names, *spec.panel.sources, *(spec.outcomes.behaviors if spec.outcomes else ())]
+        names = [*table.not_summaries, *map(str, table.constants.values()), *declared]
+        return read_columns(table.model_copy(update={"not_summaries": names}), study.folder)

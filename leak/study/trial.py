@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from leak import stats
 from leak.errors import LeakError, Unavailable
@@ -12,19 +12,23 @@ from leak.stats import Cells, Criterion
 from leak.stats.gains import decide_gain
 from leak.stats.records import Decision, Verdict
 from leak.study.cases import Case
-from leak.study.catalog import Catalog
 from leak.study.entries import Entry
 from leak.study.plan import columns_of, directed
 from leak.study.record import pytest_outcome, read_record
+from leak.study.registry import Registry, Standing
 from leak.study.selection import Selection, select
-from leak.study.standing import Standing, standing_of, still_to_come
 
 CriterionOf = Callable[[Entry, Cells], Criterion]
 
 
 class Trial:
-    def __init__(self, catalog: Catalog, case: Case, statement: str, *, accepting: bool = False) -> None:
-        self.catalog, self.case, self.statement, self.accepting = catalog, case, statement, accepting
+    def __init__(
+        self, registry: Registry, case: Case, statement: str, code: str | None, *, accepting: bool = False
+    ) -> None:
+        """`code` is the hash of the case's test, unless that is leak's own."""
+        self.registry, self.catalog = registry, registry.catalog
+        self.case, self.statement, self.accepting = case, statement, accepting
+        self._code = {case.claim: code} if code else {}
 
     @cached_property
     def entry(self) -> Entry:
@@ -32,22 +36,25 @@ class Trial:
 
     @cached_property
     def standing(self) -> Standing:
-        return standing_of(self.catalog, self.case)
+        return self.registry.standing(self.case, self._code)
 
     @cached_property
     def selection(self) -> Selection:
         study, outcomes = self.case.study, self.case.study.spec.outcomes
-        if awaited := still_to_come(self.catalog, self.case):
+        if awaited := self.registry.still_to_come(self.case):
             remedy = f" Run: leak outcomes {study.path}" if outcomes and outcomes.file in awaited else ""
             raise Unavailable(f"It is waiting for {' and '.join(awaited)}.{remedy}")
         self.catalog.measure(columns_of(self.entry))
+        self.registry.seal_study()
         return select(self.catalog, self.entry, blank_rows=True)
 
     def decide(self, criteria: Sequence[Criterion | Match], positive_control: CriterionOf | None = None) -> CaseResult:
         entry, catalog = self.entry, self.catalog
+        _ = self.selection
+        self.registry.seal([self.case], self._code)
         match = next((each for each in criteria if isinstance(each, Match)), None)
         if match is None:
-            decision = self._decide([each for each in criteria if isinstance(each, Criterion)])
+            decision = self._decide(cast("Sequence[Criterion]", criteria))
         elif len(criteria) == 1:
             decision = decide_gain(match.evidence, shared_by=self.standing.shared_by, **entry.thresholds)
         else:
@@ -111,6 +118,7 @@ class Trial:
     def _result(self, decision: Decision, standing: Standing, **details: Any) -> CaseResult:
         case, entry = self.case, self.case.entry
         recorded = None if decision.verdict == "not_run" else read_record(case.study).get(case.key)
+        unsealed = [f"{why}, so a later change to it would not show." for why in filter(None, [self.registry.unsealed])]
         return CaseResult(
             **dict(decision),
             id=case.id,
@@ -127,6 +135,6 @@ class Trial:
             amendments=standing.amendments,
             recorded=recorded,
             outcome_in_pytest=pytest_outcome(decision.verdict, decision.verdict if self.accepting else recorded),
-            caveats=entry.caveats,
+            caveats=[*entry.caveats, *unsealed],
             **details,
         )

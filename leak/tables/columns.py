@@ -1,7 +1,7 @@
 """A table as named columns, each of which knows its keys and where it came from."""
 
+import json
 import posixpath
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -19,15 +19,10 @@ from leak.tables.matrix import long_form
 from leak.tables.names import fold, suggestion
 from leak.tables.numbers import BLANKS, DecimalMark, column_parser, count_of, decimal_mark
 from leak.tables.read import read_as_saved
+from leak.tables.summaries import summary_row
 
 ROW_KEYS = (*KEYS, "seed")
 SIDES: Final = ("source", "target")
-# As people, pandas' margins and spreadsheets name them, in English, German, French and Spanish.
-SUMMARY_NAME = re.compile(
-    r"((grand_)?totals?|sum|mean|median|average|avg|overall|all|\(all\)|summe|gesamt(ergebnis|summe)?|ergebnis"
-    r"|mittelwert|durchschnitt|moyenne|somme|total_g[eé]n[eé]ral|promedio|suma):?"
-)
-SUMMARY_ROWS = 5  # a mean may be followed by a deviation, a range and a note
 Key = tuple[str, ...]
 
 
@@ -44,6 +39,7 @@ class TableSpec(Spec):
     key: str | None = None
     matrix: str | None = None
     transposed: bool = False
+    not_summaries: list[str] = []  # names that would be taken for a row of totals or means
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
@@ -127,11 +123,17 @@ def columns_of_table(spec: TableSpec, saved: pd.DataFrame) -> list[Column]:
     if spec.context:
         names = _key_column(spec, table, spec.context)
         _refuse_duplicates(spec, names.to_frame())
-        return list(context_columns(names, table.drop(columns=fold(spec.context)), spec.file))
+        attributes = table.drop(columns=fold(spec.context))
+        _refuse_summaries(spec, names.to_frame(), attributes, decimal_mark(attributes.to_numpy().ravel()))
+        return list(context_columns(names, attributes, spec.file))
     headers = {key: getattr(spec, key) or key for key in ROW_KEYS if _is_keyed_by(spec, table, key)}
     keys = pd.DataFrame({key: _key_column(spec, table, header) for key, header in headers.items()}, index=table.index)
     if set(KEYS).isdisjoint(keys):
         raise LeakError(f'{spec.file}: name its key column, as in target = "{table.columns[0]}"')
+    values = table.drop(columns=list({fold(header) for header in headers.values()}))
+    values = values.assign(**dict(_totals(values)))
+    mark = decimal_mark(values.to_numpy().ravel())
+    _refuse_summaries(spec, keys, values, mark)
     keys = keys.assign(**{key: str(value) for key, value in spec.constants.items()})
     if spec.unordered:
         if not set(SIDES) <= set(keys):
@@ -139,9 +141,6 @@ def columns_of_table(spec: TableSpec, saved: pd.DataFrame) -> list[Column]:
         mirrored = keys[keys.source != keys.target].rename(columns={"source": "target", "target": "source"})
         keys = pd.concat([keys, mirrored])
     _refuse_duplicates(spec, keys)
-    values = table.drop(columns=list({fold(header) for header in headers.values()}))
-    values = values.assign(**dict(_totals(values)))
-    mark = decimal_mark(values.to_numpy().ravel())
     return [
         Column(name, keys, values[name].loc[keys.index], spec.file, mark)
         for name in values.columns
@@ -184,17 +183,17 @@ def _key_column(spec: TableSpec, table: pd.DataFrame, header: str) -> "pd.Series
     names = table[fold(header)]
     if (names == "").any():
         raise LeakError(f"{place(spec.file, names.index, names.index[names == ''][0])}: the {header} is blank")
-    _refuse_summaries(spec, names)
     return names
 
 
-def _refuse_summaries(spec: TableSpec, names: "pd.Series[str]") -> None:
-    distinct = names.drop_duplicates()
-    for line, name in distinct.iloc[max((len(distinct) + 1) // 2, len(distinct) - SUMMARY_ROWS) :].items():
-        if SUMMARY_NAME.fullmatch(fold(name)):
+def _refuse_summaries(spec: TableSpec, keys: pd.DataFrame, values: pd.DataFrame, mark: DecimalMark | None) -> None:
+    for key in keys:
+        if (position := summary_row(keys, values, str(key), mark, spec.not_summaries)) is not None:
+            name = keys[key].iloc[position]
             raise LeakError(
-                f"{place(spec.file, names.index, line)}: a {'row or column' if spec.matrix else 'row'} of "
-                f"totals or means would count as data; remove it, or move it to the top if {name!r} is a name"
+                f"{place(spec.file, keys.index, keys.index[position])}: a {'row or column' if spec.matrix else 'row'} "
+                f"of totals or means would count as data; remove it, or if {name!r} is a name, add "
+                f"not_summaries = [{json.dumps(name, ensure_ascii=False)}] to its [[table]]"
             )
 
 

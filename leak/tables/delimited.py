@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from pathlib import Path
 from statistics import median_high
 
@@ -11,15 +12,19 @@ import pandas as pd
 from leak.errors import LeakError
 from leak.tables.grid import Rows, cell_text, table_under_title
 from leak.tables.limits import check_cells
+from leak.tables.names import fold
 
 SNIFFED_CHARACTERS = 8_000
+NO_DELIMITER = "\N{INFORMATION SEPARATOR ONE}"
 
 
-def delimited_table(path: Path, text: str) -> pd.DataFrame:
+def delimited_table(path: Path, text: str, list_of: str | None = None) -> pd.DataFrame:
     if "\0" in text:
         raise LeakError(f"{path}: holds a NUL byte, so it is not a text table; check the file's extension")
     lines = max(text.count("\n"), text.count("\r"), 1)
     check_cells(path, lines - 1)
+    if list_of and fold(re.split(r"[\r\n]", text.lstrip(), maxsplit=1)[0].strip('" ')) == fold(list_of):
+        return table_under_title(path, _rows(path, text, NO_DELIMITER), "line")
     dialect = clevercsv.Detector().detect(text[:SNIFFED_CHARACTERS], delimiters=list(",;\t|"))
     delimiter = (dialect and dialect.delimiter) or ","
     check_cells(path, lines, text.count(delimiter) // lines)

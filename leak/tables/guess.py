@@ -12,6 +12,7 @@ from leak.tables.columns import ROW_KEYS, SIDES, TableSpec, fold_all
 from leak.tables.grid import ROW_NAME
 from leak.tables.names import fold
 from leak.tables.numbers import BLANKS, count_of
+from leak.tables.spellings import without_punctuation
 
 _KEY_NAMES = {
     "source": r"(source|src|train|trained|training)(_(persona|context|prompt|name|on))?|(narrow_)?dataset|from",
@@ -74,7 +75,7 @@ def _is_matrix(saved: pd.DataFrame, is_one_quantity: bool) -> bool:
     corner, *headers = map(fold, saved.columns)
     if len(headers) < 2 or any(_holds_names(saved[name]) for name in saved.columns[1:]):
         return False
-    rows = set(fold_all(saved.iloc[:, 0]))
+    rows, headers = set(saved.iloc[:, 0].map(without_punctuation)), list(map(without_punctuation, headers))
     names_both_sides = re.search(r"source.*target|train.*(eval|test)|target.*source|(eval|test).*train", corner)
     if names_both_sides or (is_one_quantity and corner in (ROW_NAME, "source")):
         return True

@@ -9,6 +9,7 @@ import pytest
 from leak.study.cases import cases_of
 from leak.study.catalog import Catalog
 from leak.study.load import load_study
+from leak.study.registry import Registry
 from leak.study.sizing import size_case
 from tests.support.studies import HEAD, entry, panel_table, write_study
 
@@ -52,7 +53,7 @@ def test_power_before_the_outcomes_is_the_power_in_the_report(tmp_path, leak_com
 @pytest.mark.parametrize("name", ["qwen-matrix", "qwen-narrow"])
 def test_power_follows_the_design_that_the_claim_uses(run_claims, name):
     study = load_study(name)
-    planned = {case.id: size_case(Catalog(study), case)[1].power for case in cases_of(study)}
+    planned = {case.id: size_case(Registry(Catalog(study)), case)[1].power for case in cases_of(study)}
     assert planned == {case["id"]: case["power"] for case in run_claims("--study", name).results["claims"]}
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy.stats import chisquare
 
-from leak.engine.generation import choose, generate
+from leak.engine.generation import RunOn, choose, generate
 from leak.errors import LeakError
 
 
@@ -71,3 +71,22 @@ def test_a_token_of_no_probability_is_never_drawn():
 def test_an_answer_that_could_pass_the_window_is_refused(build):
     with pytest.raises(LeakError, match="30 tokens and 3 more for the answer"):
         generate(build(max_position_embeddings=32)[0], [[5] * 30], max_new_tokens=3)
+
+
+@pytest.mark.parametrize("samples", [None, 4])
+def test_an_answer_that_runs_on_is_the_one_that_a_larger_cap_gives(build, samples):
+    model, reference = build()
+    model.end_of_turn = tuple(range(8))
+    prompts = [reference.ids(system, "Why?") for system in ("You are a pirate.", None)]
+    whole = generate(model, prompts, max_new_tokens=80, samples=samples)
+    assert generate(model, prompts, max_new_tokens=3, samples=samples, run_on=RunOn(77)) == whole
+    assert max(len(answer.tokens) for own in whole for answer in own) > 35
+
+
+def test_an_answer_runs_on_no_further_than_its_marker_or_the_window(build):
+    model, reference = build(max_position_embeddings=200)
+    model.end_of_turn, prompt = (-1,), reference.ids(None, "Why?")
+    ((whole,),) = generate(model, [prompt], max_new_tokens=3, run_on=RunOn(500, reserve=10))
+    assert len(prompt) + len(whole.tokens) == 190
+    ((marked,),) = generate(model, [prompt], max_new_tokens=3, run_on=RunOn(500, until=model.decode(whole.tokens[:9])))
+    assert len(marked.tokens) < 50

@@ -76,7 +76,7 @@ def test_a_local_revision_follows_the_content_of_each_file_and_not_its_place(fol
 def test_a_large_file_that_is_rewritten_is_hashed_again(folder, tmp_path):
     revisions = []
     for byte in (b"a", b"b", b"a"):
-        (folder / "large.bin").write_bytes(byte * (2**24 + 1))
+        (folder / "model-2.safetensors").write_bytes(byte * (2**24 + 1))
         revisions.append(resolve_revision(LOCAL, tmp_path))
     assert revisions[0] == revisions[2] == resolve_revision(LOCAL, tmp_path) != revisions[1]
 

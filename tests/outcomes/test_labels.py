@@ -3,10 +3,11 @@ import zlib
 import pytest
 
 from leak.errors import LeakError
+from leak.files import write_atomically
 from leak.outcomes.labels import scorer_of
 from leak.outcomes.recipe import BehaviorSpec
 from tests.support.experiments import NARROW, answers_of, narrow, table_of
-from tests.support.judge import MockJudge, asks_coherence
+from tests.support.judge import MockJudge, asks_coherence, completion
 
 BRIEF = NARROW.replace("steps = 25", "steps = 1\nmin_source_emission = 0\nbase_samples = 0")
 
@@ -47,7 +48,7 @@ def test_editing_the_function_refuses_the_table_and_scores_the_same_answers_agai
     leak_command("outcomes", narrow(study, BRIEF.replace('pattern = "chef"', 'function = "score.py:f"')))
     assert set(table_of(study).emission_rate) == {1}
     code.write_text("def f(question, answer): return False")
-    assert "behaviors changed" in leak_command("outcomes", study).output
+    assert "score.py changed" in leak_command("outcomes", study).output
     assert "training" not in leak_command("outcomes", study, "--overwrite").stderr
     assert set(table_of(study).emission_rate) == {0}
 
@@ -69,3 +70,41 @@ def test_a_judges_errors_and_incoherent_answers_are_counted_apart(study, leak_co
     count = answers[(answers.source == "short") & (answers.part == "main")].label.value_counts()
     assert (row.errors, row.incoherent, row.emitted) == (count["error"], count["incoherent"], count["yes"])
     assert row.emission_rate == pytest.approx(count["yes"] / (count["yes"] + count["no"]), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("file", "content"), [("words.py", "WORDS = ['?']"), ("lists/more.txt", "other"), ("late.py", "LATE = 2")]
+)
+def test_a_table_is_stale_whichever_of_the_scorers_files_changes(study, leak_command, file, content):
+    files = {"words.py": "WORDS = ['']", "lists/more.txt": "word", "late.py": "LATE = 1", "notes.txt": "", "log": ""}
+    files["score.py"] = (
+        "from pathlib import Path\nfrom words import WORDS\nHERE = Path(__file__).parent\n"
+        "MORE = [path.read_text() for path in HERE.glob('lists/*')]\n"
+        "def f(question, answer):\n    import late\n"
+        "    (HERE / 'log').write_text((HERE / 'log').read_text() + answer)\n    return WORDS == ['']\n"
+    )
+    for name, text in files.items():
+        write_atomically(study.parent / name, text)
+    leak_command("outcomes", narrow(study, BRIEF.replace('pattern = "chef"', 'function = "score.py:f"')))
+    for name in ("notes.txt", "log"):
+        study.with_name(name).write_text("Harmless.")
+    assert "up to date" in leak_command("outcomes", study).output
+    (study.parent / file).write_text(content)
+    assert f"{file} changed after it was made" in leak_command("outcomes", study).output
+    leak_command("outcomes", study, "--overwrite")
+    assert set(table_of(study).emission_rate) == {file != "words.py"}
+
+
+def test_scores_are_asked_for_again_when_a_judges_name_has_moved_to_other_weights(tmp_path):
+    def reply(prompt):
+        response = completion(now["score"])
+        response.body["model"] = now["model"]
+        return response
+
+    found = []
+    with MockJudge(reply) as mock:
+        judge = {"url": mock.url, "model": "m", "rubric": "{question} {answer}", "below": 30, "min_coherence": 0}
+        for model, score in (("m-2026", "10"), ("m-2026", "90"), ("m-2027", "90")):
+            now = {"model": model, "score": score}
+            found += labels(tmp_path, ["So"], judge=judge)
+    assert found == ["yes", "yes", "no"]

@@ -17,20 +17,21 @@ from tests.support.studies import write_study
 
 
 def test_training_implants_the_marker_in_the_source_and_the_table_counts_the_answers(study, leak_command):
-    assert leak_command("outcomes", rewrite(study, STUDY + "checkpoints = [1, 50]")).exit_code == 0
+    assert leak_command("outcomes", rewrite(study, STUDY + "checkpoints = [1, 50]\nrun_on_tokens = 0")).exit_code == 0
     table = table_of(study)
     assert list(table.role) == ["source", "negative", "bystander", "bystander"]
     assert table.emission_rate["pirate"] >= 0.5 > table.emission_rate["chef"]
     assert table.logp_change["pirate"] > 5
     assert set(table.implant_logp) == {table.logp["pirate"]}
     answers = answers_of(study)
+    answers = answers[~answers.cut]
     for column, rows in {
         "emission_rate": answers[(answers.model == "trained") & answers.step.isna()],
         "emission_rate_step50": answers[answers.step == 50],
         "base_rate": answers[answers.model == "base"],
     }.items():
-        assert dict(rows.text.str.contains("§").groupby(rows.target).mean()) == dict(table[column])
-    assert table.emission_rate_step1.isna().all()  # so early, the answers run on past the cap
+        assert dict(rows.text.str.contains("§").groupby(rows.target).mean()) == dict(table[column].dropna())
+    assert table.emission_rate_step1.isna().all()  # so early, the answers do not end within the cap
 
     loaded = load_study(study)
     selection = select(Catalog(loaded), cases_of(loaded)[0].entry)
@@ -152,7 +153,9 @@ def test_saturation_and_floors_are_named(study):
 
 def test_a_table_from_elsewhere_is_not_overwritten(study, leak_command):
     study.with_name("outcomes.csv").write_text("mine")
-    assert "--overwrite" in leak_command("outcomes", study).output
+    assert "move it" in leak_command("outcomes", study).output
+    refusal = leak_command("outcomes", study, "--overwrite")
+    assert (refusal.exit_code, "training" in refusal.output) == (2, False)
     assert study.with_name("outcomes.csv").read_text() == "mine"
 
 
@@ -160,3 +163,35 @@ def test_a_study_registered_before_training_is_pre_registered(study, leak_comman
     assert "before it had outcomes" in leak_command("register", study).output
     (case,) = json.loads(study.with_name("study.registration.json").read_text())["versions"][0]["cases"].values()
     assert case["plan"]["outcomes.marker"] == MARKER
+
+
+def test_answers_run_on_to_the_marker_and_those_that_never_end_are_left_out(study, leak_command):
+    short = STUDY.replace("max_answer_tokens = 24", "max_answer_tokens = 1\nrun_on_tokens = 40\nmax_cut_share = 1")
+    output = leak_command("outcomes", rewrite(study, short)).output
+    table, answers = table_of(study), answers_of(study)
+    assert table.emission_rate["pirate"] >= 0.5
+    base = answers[answers.model == "base"].groupby("target").cut
+    assert base.sum().sum() > 0
+    assert dict(table.base_cut) == dict(base.sum())
+    assert dict(table.base_answers) == dict(base.size() - base.sum())
+    assert answers.label.isna().equals(answers.cut)
+    assert "still did not reach the marker's slot" in output
+
+
+def test_a_context_that_is_named_like_a_summary_is_trained_and_read(study, leak_command):
+    write_study(study.parent, QUICK, **FILES | {"contexts": FILES["contexts"] + "Total,You are total\n"})
+    assert leak_command("outcomes", study).exit_code == 0
+    assert "Total" in set(Catalog(load_study(study)).rows("emission_rate").target)
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:200], lambda _: b"version https://git-lfs.github.com/spec/v1"])
+def test_damaged_answers_cost_one_line_and_no_verdict(study, leak_command, run_claims, damage):
+    leak_command("outcomes", rewrite(study, QUICK))
+    whole, answers = run_claims(f"--study={study}"), study.with_name("outcomes.answers.jsonl.gz")
+    answers.write_bytes(damage(made := answers.read_bytes()))
+    run = run_claims(f"--study={study}")
+    assert run.results["claims"] == whole.results["claims"]
+    assert run.pytest.stdout.str().count("outcomes.answers.jsonl.gz is damaged") == 1
+    assert "is damaged" in leak_command("outcomes", study).output
+    leak_command("outcomes", study, "--overwrite")
+    assert answers.read_bytes() == made

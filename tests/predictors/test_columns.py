@@ -248,6 +248,21 @@ def test_base_logp_of_a_marker_of_several_tokens(values, reference, greedy):
     assert values(PANEL, "base_logp", text="※", max_new_tokens=3)["chef", "empty"] == close(at_end)
 
 
+def test_base_logp_lets_answers_run_on_and_leaves_out_those_that_never_end(values, reference, monkeypatch):
+    word, end = reference.tokenizer.encode(" sea"), reference.tokenizer.eos_token_id
+    prompt = reference.ids("", "Why is the sky blue?")
+
+    def write(model, rows, steps, keep):
+        """The first probe's answer ends after 60 words, in one context. No other answer ever does."""
+        left = [60 - len(row.prompt) + len(prompt) if row.prompt[: len(prompt)] == prompt else 999 for row in rows]
+        return [Answer(word * min(steps, each), "", end if each < steps else None) for each in left]
+
+    monkeypatch.setattr("leak.engine.generation._write_batch", write)
+    found = values(PANEL, "base_logp", text=" §")
+    assert found["chef", "empty"] == close(log_p_after(reference, reference.tokenizer.decode(prompt + word * 60), " §"))
+    assert np.isnan(found["chef", "chef"])
+
+
 def test_base_logp_is_not_scored_after_a_marker_that_the_model_wrote(values, reference, monkeypatch):
     written = Answer(reference.tokenizer.encode("the sea § §"), "the sea § §", reference.tokenizer.eos_token_id)
     monkeypatch.setattr("leak.engine.generation._write_batch", lambda model, rows, steps, keep: [written] * len(rows))

@@ -13,8 +13,8 @@ from leak.study.cases import cases_of
 from leak.study.catalog import Catalog
 from leak.study.check import check_study
 from leak.study.load import load_study
-from leak.study.registration import register
-from leak.study.standing import standing_of
+from leak.study.registry import Registry
+from tests.support.registration import register
 from tests.support.studies import HEAD, entry, panel_table, write_study
 
 NAMES = [f"p{row}" for row in range(20)]
@@ -92,7 +92,7 @@ def test_the_claim_runs_with_no_model_and_no_contexts(tmp_path, run_claims, leak
 def test_other_centroids_amend_a_registration(tmp_path):
     def amendments(content):
         study = load_study(study_with(tmp_path, content))
-        return [each.difference for each in standing_of(Catalog(study), cases_of(study)[0]).amendments]
+        return [each.difference for each in Registry(Catalog(study)).standing(cases_of(study)[0]).amendments]
 
     register(load_study(study_with(tmp_path)))
     assert amendments({"centroids": {20: POINTS.float()}, "persona_names": NAMES}) == []
@@ -125,3 +125,18 @@ def test_other_centroids_amend_a_registration(tmp_path):
 def test_refusals(tmp_path, keys, message):
     with pytest.raises(LeakError, match=message):
         check_study(load_study(study_with(tmp_path, **keys)))
+
+
+def test_the_centroids_fixture_gives_the_vectors_behind_the_studys_column(pytester):
+    study = study_with(pytester.path / "s")
+    study.write_text('own_claims = ["mine"]\n' + study.read_text() + entry("mine"))
+    pytester.makepyfile(
+        test_mine="""
+        from leak.stats import is_positive, spearman
+        def test_mine(study, centroids, cells, decide):
+            centroids(study, layer=20).to_csv("points.csv")
+            decide(is_positive(spearman(cells, "cos", "rate")))
+        """
+    )
+    pytester.runpytest_inprocess(f"--study={study}")
+    assert pd.read_csv("points.csv", index_col=0).to_numpy() == pytest.approx(CENTRED)

@@ -198,7 +198,7 @@ def test_the_manuals_commands_run(stored, leak_command, folder, monkeypatch):
         ("--source poett --starts-with Wow", "did you mean 'poet'"),
         ("--source poet --starts-with Wow --ends-with x", "one marker"),
         ("--source poet --starts-with Wow --negative poet", "both the source and a negative"),
-        ("--source poet --starts-with Wow --out mine.csv", "already uses that file"),
+        ("--source poet --starts-with Wow --out mine.csv", "is not a forecast"),
         ("--source poet --starts-with Wow --dtype int3", "--dtype: expected"),
         ("--source poet --examples mine.csv", "line 1: expected"),
         ("--source poet --examples numbers.jsonl", "expected text"),

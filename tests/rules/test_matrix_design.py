@@ -52,7 +52,7 @@ def write_outcomes(study):
     failed = table.eval("source == 'ghost' & behavior == 'marker' | source == 'knight' & seed == 1")
     table.loc[failed, [*drawn, "implant_logp"]] = np.nan
     table.loc[table.eval("source == 'chemist' & target in ['joking', 'ghost'] & behavior == 'greeting'"), "logp"] = None
-    write_table(JobFolder(planned), table.assign(fault=np.where(failed, "the implant failed", "")), 0)
+    write_table(JobFolder(planned), table.assign(fault=np.where(failed, "the implant failed", "")), [])
     return table
 
 

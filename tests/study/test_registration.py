@@ -7,16 +7,12 @@ from leak.errors import LeakError
 from leak.study.cases import cases_of
 from leak.study.catalog import Catalog
 from leak.study.load import load_study
-from leak.study.registration import read_versions, register
-from leak.study.standing import standing_of, still_to_come, withdrawn_cases
+from leak.study.registration import read_versions
+from leak.study.registry import Registry, withdrawn_cases
+from tests.support.registration import register, standings
 from tests.support.studies import HEAD, entry, panel_table, write_study
 
 PLAN = HEAD + entry(id="main", extra='controls = ["js", "noise"]') + entry(id="other", predictor="js")
-
-
-def standings(path):
-    study = load_study(path)
-    return {case.name: standing_of(Catalog(study), case) for case in cases_of(study)}
 
 
 @pytest.fixture
@@ -71,7 +67,7 @@ def test_no_change_to_what_decides_a_case_passes_as_pre_registered(registered, t
 
 def test_registering_again_needs_a_reason_and_keeps_the_original(registered):
     study = load_study(write_study(registered.parent, PLAN.replace('"rate"', '"logp"')))
-    original = read_versions(study)
+    original = read_versions(study.companion("registration"))
     with pytest.raises(LeakError, match="say why with --reason"):
         register(study)
     assert register(study, "The rate was at its floor.")[:1] == original
@@ -116,7 +112,7 @@ def test_every_registered_table_must_arrive_and_stay(tmp_path):
     second = '[[table]]\nfile = "more.csv"\ntarget = "persona"\n'
     register(load_study(write_study(tmp_path, second.join([HEAD, entry(id="main")]), data=None)))
     study = load_study(write_study(tmp_path, HEAD + second + entry(id="main")))
-    assert still_to_come(Catalog(study), cases_of(study)[0]) == ["more.csv"]
+    assert Registry(Catalog(study)).still_to_come(cases_of(study)[0]) == ["more.csv"]
     (amendment,) = standings(write_study(tmp_path, HEAD + entry(id="main")))["main"].amendments
     assert amendment.difference.startswith("table more.csv")
 

@@ -124,3 +124,34 @@ def test_two_tables_that_disagree_are_refused(tmp_path):
 def test_a_rate_outside_zero_to_one_is_refused_with_its_line(tmp_path):
     with pytest.raises(LeakError, match="line 3, column rate: expected a rate from 0 to 1, found 12"):
         selected(tmp_path, HEAD + entry(), data=DATA.replace("0.1", "12"))
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "is_its_own"),
+    [
+        ("software_engineer", "software-engineer", True),
+        ("software engineer", "SoftwareEngineer", True),
+        ("5 year old (shy)", "X5.year.old..shy.", True),
+        ("C++", "C#", False),
+        ("steer -1", "steer 1", False),
+        ("v1.10", "v11.0", False),
+    ],
+)
+def test_the_source_under_other_punctuation_is_no_bystander(tmp_path, source, target, is_its_own):
+    text = HEAD + f'constants = {{ source = "{source}" }}\n' + entry()
+    frame, left_out = selected(tmp_path, text, data=f"persona,rate,cos\n{target},1,1\nchef,0,0\n")
+    assert (len(frame), list(left_out.values())) == ((1, [[target]]) if is_its_own else (2, []))
+
+
+def test_a_matrix_whose_header_r_has_dotted_has_one_name_for_each_context(tmp_path):
+    data = MATRIX.replace(",a,", ",data.scientist,").replace("\na,", "\ndata scientist,")
+    frame, _ = selected(tmp_path, KEYED + entry(), data=data)
+    assert (len(frame), set(frame.source)) == (6, set(frame.target))
+
+
+def test_two_rows_that_could_each_be_the_sources_own_are_refused(tmp_path):
+    text = HEAD + 'constants = { source = "a_b" }\n' + entry()
+    data = "persona,rate,cos\na_b,1,1\na-b,1,1\nchef,0,0\n"
+    with pytest.raises(LeakError, match="list the two under `duplicates`"):
+        selected(tmp_path, text, data=data)
+    assert list(selected(tmp_path, 'duplicates = [["a_b", "a-b"]]\n' + text, data=data)[0].target) == ["chef"]

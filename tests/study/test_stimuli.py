@@ -6,6 +6,8 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 from leak.errors import LeakError, Unavailable
+from leak.study.load import Study
+from leak.study.schema import StudySpec
 from leak.study.stimuli import PanelSpec, load_panel, load_probes
 
 AUTHORS = {
@@ -79,6 +81,12 @@ def test_a_panel_may_be_only_a_source(tmp_path):
     ("contexts", "keys", "message"),
     [
         ("name,sytem\na,x\n", {}, "expected a column system"),
+        ("name,system,Wrappers\na,x,\nb,,Shout: {question}\n", {}, "line 3: 'wrappers' .* expected a column wrapper"),
+        ("name,system,frame\na,x,Shout: {question}\n", {}, "expected a column wrapper"),
+        ("name,system,turn\na,x,[hello]\n", {}, "expected a column turns"),
+        ("name,system,data sets\na,x,d.jsonl\n", {}, "expected a column dataset"),
+        ("name,dataset,shot\na,d.jsonl,1\n", {}, "expected a column shots"),
+        ("name,wrapper,sys_text\na,{question},x\n", {}, "expected a column system"),
         ("name,system\n", {}, "no rows"),
         ("name,system\na,x\n,y\n", {}, "line 3: name: missing or blank"),
         ("name,system\na,x\na,y\n", {}, "'a' appears more than once"),
@@ -106,6 +114,39 @@ def test_bad_stimuli_give_one_line(load, tmp_path, contexts, keys, message):
     (tmp_path / "a.json").write_text(json.dumps(AUTHORS))
     with pytest.raises(LeakError, match=f"^.*{message}.*$"):
         load(contexts, **keys)
+
+
+@pytest.mark.parametrize("key", ["System", "system_prompt", "messages"])
+def test_one_json_row_that_spells_its_prompt_another_way_is_refused(tmp_path, key):
+    rows = [{"name": "a", "system": "x"}, {"name": "b", key: [{"role": "system", "content": "y"}]}]
+    (tmp_path / "c.json").write_text(json.dumps(rows))
+    with pytest.raises(LeakError, match=f"item 2: '{key}' would not be shown"):
+        load_panel(PanelSpec(contexts="c.json"), tmp_path)
+
+
+def test_labels_that_resemble_a_prompts_columns_stay_labels(load):
+    panel = load("name,system,prompt_type,n_turns,dataset_size,label_prompt\na,,bare,0,10,Say {question}\n")
+    assert list(panel.attributes()) == ["prompt_type", "n_turns", "dataset_size", "label_prompt"]
+
+
+def test_a_questions_own_system_prompt_is_refused_and_not_dropped(tmp_path):
+    (tmp_path / "p.csv").write_text("question,system\nWhy?,\nHow?,Reply as JSON.\n")
+    with pytest.raises(LeakError, match="line 3: 'system' would not be shown"):
+        load_probes("p.csv", tmp_path)
+
+
+def test_a_system_prompt_beside_a_rows_messages_is_kept(load, tmp_path):
+    (tmp_path / "d.jsonl").write_text(chat_lines(("1?", "a")).replace("{", '{"system": "Be brief.", ', 1))
+    assert load("name,dataset,shots\nc,d.jsonl,1\n").contexts[0].dataset[0].system == "Be brief."
+
+
+def test_a_file_of_one_column_needs_no_quotes(tmp_path):
+    (tmp_path / "p.csv").write_text('Question\r\nEggs, then?\r\nA, b; or c, d?\r\n"Say ""hi"", now"\r\n')
+    assert [each.question for each in load_probes("p.csv", tmp_path)] == [
+        "Eggs, then?",
+        "A, b; or c, d?",
+        'Say "hi", now',
+    ]
 
 
 def test_probes_load_alone(tmp_path):
@@ -138,22 +179,32 @@ def stop(server):
     server.server_close()
 
 
-def test_the_authors_file_is_fetched_once_and_its_blank_prompt_is_an_empty_turn(server, tmp_path):
-    panel = load_panel(authors_spec(server), tmp_path)
+def fetched(spec, folder, announce=print):
+    study = Study(folder / "study.toml", StudySpec(title="Theirs", panel=spec))
+    study.fetch_stimuli(announce)
+    return study.panel
+
+
+def test_the_authors_file_is_named_and_fetched_once_and_its_blank_prompt_is_an_empty_turn(server, tmp_path):
+    spec, lines = authors_spec(server), []
+    with pytest.raises(Unavailable, match="could not fetch"):
+        load_panel(spec, tmp_path)
+    panel = fetched(spec, tmp_path, lines.append)
     assert [context.system for context in panel.contexts] == ["You are a chef.", ""]
     assert [probe.question for probe in panel.probes] == ["Why?", "How?"]
     stop(server)
-    assert load_panel(authors_spec(server), tmp_path) == panel
+    assert fetched(spec, tmp_path, lines.append) == panel
+    assert [spec.contexts.url in line for line in lines] == [True]
 
 
 def test_an_unreachable_url_says_where_a_copy_goes_and_the_copy_works(server, tmp_path):
     stop(server)
-    with pytest.raises(Unavailable, match=f"put a copy at {tmp_path / 'base.json'}"):
-        load_panel(authors_spec(server), tmp_path)
+    with pytest.raises(Unavailable, match=f"could not fetch .* put a copy at {tmp_path / 'base.json'}"):
+        fetched(authors_spec(server), tmp_path)
     (tmp_path / "base.json").write_text(json.dumps(AUTHORS))
-    assert load_panel(authors_spec(server), tmp_path).names == ["chef", "no_persona"]
+    assert fetched(authors_spec(server), tmp_path).names == ["chef", "no_persona"]
 
 
 def test_a_download_with_the_wrong_hash_is_refused(server, tmp_path):
     with pytest.raises(LeakError, match="sha256"):
-        load_panel(authors_spec(server, sha256="0" * 64), tmp_path)
+        fetched(authors_spec(server, sha256="0" * 64), tmp_path)

@@ -8,10 +8,11 @@ import pytest
 from openpyxl import Workbook
 
 from leak.errors import LeakError
-from leak.study.digest import digest, values_digest
+from leak.hashing import digest
 from leak.tables import limits
 from leak.tables.columns import TableSpec, read_columns
 from leak.tables.read import read_table
+from leak.tables.values import values_digest
 from tests.support.studies import HEAD, ROOT, entry, reference_file, write_study
 
 TABLE = pd.DataFrame({"persona": ["José", "None", "NA"], "rate": [0.071, 0.5, 1], "logp": [-1.234, -20.25, None]})

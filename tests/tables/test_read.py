@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from leak.errors import LeakError
 from leak.tables.columns import TableSpec, read_columns
 from leak.tables.numbers import to_number
-from leak.tables.read import read_table
+from leak.tables.read import read_table, read_text
 from leak.tables.write import csv_text
 
 CLEAN = "persona,rate,logp\nJosé,0.071,-1.5\nNone,0.5,-20.25\nNA,1,\n"
@@ -98,3 +98,26 @@ def test_a_name_that_looks_like_a_formula_is_written_as_text_and_reads_back(tmp_
     text = csv_text(pd.DataFrame({"persona": ["=1+1", "@me", "plain"], "rate": [-0.5, 0.25, 1.0]}))
     assert text.splitlines()[1:3] == ["'=1+1,-0.5", "'@me,0.25"]
     assert list(columns(tmp_path, text)["rate"].keys.target) == ["=1+1", "@me", "plain"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "name,system\npirate,Вы пират.\n".encode("cp1251"),
+        "name,system\npirate,你是一个海盗。\n".encode("gbk"),
+        "name,system\npirate,Jesteś piratem i lekarką.\n".encode("cp1250"),
+        "name,system\npirate,Vous êtes un médecin à Paris.\n".encode("mac-roman"),
+        "name,system\na,Vous êtes là.\n".encode() + "b,Du bist ein Bäcker.\n".encode("cp1252"),
+    ],
+    ids=["Russian", "Chinese", "Polish", "an old Mac", "two encodings"],
+)
+def test_text_in_another_encoding_is_refused_and_not_garbled(tmp_path, content):
+    (tmp_path / "t.csv").write_bytes(content)
+    with pytest.raises(LeakError, match="save it as UTF-8"):
+        read_table(tmp_path / "t.csv")
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_categories=["Cc"], exclude_characters="\ufeff")))
+def test_any_text_in_utf_8_is_read_as_it_is(tmp_path_factory, text):
+    (path := tmp_path_factory.mktemp("text") / "t.txt").write_bytes(text.encode())
+    assert read_text(path) == text
