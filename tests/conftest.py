@@ -1,16 +1,13 @@
 import json
 import os
+import sys
 from dataclasses import dataclass
 
-import pandas.core.arrays.arrow.extension_types  # noqa: F401 (as below)
 import pytest
+from _pytest.pytester import SysModulesSnapshot
 from hypothesis import settings
 from typer.testing import CliRunner
 
-# Imported first because pytester unloads what a nested run imports, and NumPy cannot be loaded twice.
-import leak.fixtures.run
-import leak.outcomes.worker
-import leak.study.trial  # noqa: F401
 from leak.cli.main import app
 from tests.support.studies import ROOT
 
@@ -30,6 +27,18 @@ def not_a_worker():
         for name in [name for name in os.environ if name.startswith("PYTEST_XDIST_")]:
             patch.delenv(name)
         yield
+
+
+@pytest.fixture(autouse=True)
+def libraries_stay_loaded(tmp_path_factory, monkeypatch):
+    """pytester unloads all that a nested run imports, and few libraries can be loaded twice. Unload only its own files."""
+
+    def restore(_):
+        for name, module in list(sys.modules.items()):
+            if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(tmp_path_factory.getbasetemp())):
+                del sys.modules[name]
+
+    monkeypatch.setattr(SysModulesSnapshot, "restore", restore)
 
 
 @pytest.fixture(autouse=True)

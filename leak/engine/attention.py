@@ -17,6 +17,7 @@ from torch import Tensor
 from transformers import AttentionInterface
 
 from leak.engine.tree import Ints, Nodes
+from leak.errors import LeakError
 
 NAME = "leak_tree"
 GATHER_COST = 32  # fetching one key costs about as much as attending to it from this many queries
@@ -150,6 +151,8 @@ def attending_over_trees(network: Any) -> Iterator[None]:
     before = network.config._attn_implementation
     network.set_attn_implementation(NAME)
     try:
+        if network.config._attn_implementation != NAME:  # transformers only warns, and the rows would see each other
+            raise LeakError(f"{type(network).__name__} does not take another attention function in this installation")
         yield
     finally:
         network.set_attn_implementation(before)
