@@ -13,8 +13,8 @@ import pandas as pd
 from benchmarks import plain_methods
 from benchmarks.worlds import World, crossed, families, five_levels, floor, matrix, panel, rate
 from leak.stats import Cells, Expectation, Power, plan_power
-from leak.stats.criteria import overall, run_tests
 from leak.stats.design import Design, infer_design
+from leak.stats.hypotheses import overall, run_tests
 from leak.stats.inference import Inference
 from leak.stats.pairs import with_reverse
 from leak.stats.precision import CONTROL_CORRELATION, SHARED_VARIANCE

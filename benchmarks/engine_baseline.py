@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from leak.study.stimuli import Context
+from leak.stimuli.panel import Context
 
 
 class _Stop(Exception):

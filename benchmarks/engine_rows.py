@@ -12,15 +12,14 @@ import torch
 
 from benchmarks import engine_stimuli as stimuli
 from benchmarks.engine_baseline import Baseline
+from leak.core.cache import Cache
 from leak.engine.divergence import mean_divergences
 from leak.engine.model import LanguageModel
-from leak.predictors.cache import Cache
-from leak.predictors.measure import plan_for
-from leak.predictors.needs import Need, Script
+from leak.predictors.centroids import Cosine
+from leak.predictors.measurements import MeasurementCache
 from leak.predictors.passes import Passes
-from leak.predictors.readings import Readings
-from leak.predictors.recipes import Cosine
-from leak.study.stimuli import Context, Panel, Probe
+from leak.predictors.requests import ActivationRequest, ForcedAnswers
+from leak.stimuli.panel import Context, Panel, Probe
 
 Outputs = list[np.ndarray]
 
@@ -50,9 +49,9 @@ class Bench:
     subsets: bool  # a CPU would take hours for some whole baselines
     scratch: Path
 
-    def readings(self, cache: str | None = None) -> Readings:
+    def readings(self, cache: str | None = None) -> MeasurementCache:
         os.environ["LEAK_CACHE"] = cache or tempfile.mkdtemp(dir=self.scratch)
-        return Readings("benchmark", lambda: Passes(self.model), Cache(), lambda *_: None)
+        return MeasurementCache("benchmark", lambda: Passes(self.model), Cache(), lambda *_: None)
 
 
 def panel_row(bench: Bench, contexts: int = 28, probes: int = 20) -> Row:
@@ -60,8 +59,12 @@ def panel_row(bench: Bench, contexts: int = 28, probes: int = 20) -> Row:
 
     def engine() -> Outputs:
         readings, layers = bench.readings(), range(len(blocks))
-        readings.gather(Need(context, questions, layer) for context in panel for layer in (*layers, "head"))
-        states = [[readings.states(Need(context, questions, layer)) for context in panel] for layer in layers]
+        readings.gather(
+            ActivationRequest(context, questions, layer) for context in panel for layer in (*layers, "head")
+        )
+        states = [
+            [readings.states(ActivationRequest(context, questions, layer)) for context in panel] for layer in layers
+        ]
         return [np.moveaxis(states, 2, 0), readings.divergences(panel, panel, questions)[0][0]]
 
     def plain(way: Baseline, divergences: Callable[..., torch.Tensor], count: int) -> Run:
@@ -91,7 +94,7 @@ def in_context_row(bench: Bench, contexts: int = 18, tokens: int = 1200, probes:
     few = contexts // 3 if bench.subsets else contexts
 
     def engine() -> Outputs:
-        readings, needs = bench.readings(), [Need(context, questions, layer) for context in panel[:few]]
+        readings, needs = bench.readings(), [ActivationRequest(context, questions, layer) for context in panel[:few]]
         readings.gather(needs)
         return [np.concatenate([readings.states(need) for need in needs])]
 
@@ -111,7 +114,7 @@ def answers_row(bench: Bench, contexts: int, target: float, probes: int = 4, tok
     answers = [bench.model.encode(stimuli.paragraph(probe, tokens))[:tokens] for probe in range(probes)]
 
     def engine() -> Outputs:
-        js, kl, _ = bench.readings().divergences(panel, panel, Script(questions, answers))[0]
+        js, kl, _ = bench.readings().divergences(panel, panel, ForcedAnswers(questions, answers))[0]
         return [js, kl]
 
     def plain(way: Baseline, divergences: Callable[..., torch.Tensor], count: int) -> Run:
@@ -156,8 +159,8 @@ def added_row(bench: Bench, contexts: int = 28, probes: int = 20) -> Row:
 
     def cosines(count: int, cache: str | None) -> Outputs:
         readings = bench.readings(cache)
-        plan = plan_for(Cosine(), Panel(contexts=stimuli.personas(count), probes=asked))
-        readings.gather(plan.needs)
+        plan = Cosine().prepare(Panel(contexts=stimuli.personas(count), probes=asked), None)
+        readings.gather(plan.requests)
         return [plan.compute(readings).frame["value"].to_numpy()]
 
     warm = tempfile.mkdtemp(dir=bench.scratch)

@@ -3,7 +3,7 @@
 import random
 from itertools import product
 
-from leak.study.stimuli import Context, Exchange
+from leak.stimuli.panel import Context, Exchange
 
 JOBS = [
     "librarian",

@@ -20,11 +20,12 @@ from peft import LoraConfig, get_peft_model
 from transformers import DataCollatorForSeq2Seq, PrinterCallback, Trainer, TrainingArguments
 
 from leak.engine.generation import Answer
+from leak.engine.markers import Slot
 from leak.engine.model import LanguageModel, load_model
 from leak.engine.prompts import render_all
 from leak.outcomes.examples import Batch, implant_batches
-from leak.outcomes.experiment import Experiment, experiment_of
-from leak.outcomes.slots import Slot, slot_of
+from leak.outcomes.experiment import Experiment
+from leak.outcomes.sampling import slot_of
 from leak.outcomes.worker import Worker
 from leak.study.load import load_study
 
@@ -52,13 +53,13 @@ class Outcome:
 
 def experiment_for(row: str, steps: int) -> Experiment:
     bystanders, questions, samples = ROWS[row]
-    whole = experiment_of(load_study("smollm2-marker"))
+    whole = load_study("smollm2-marker").experiment
     others = islice((each for each in whole.panel.contexts if each.name not in whole.panel.trained), bystanders)
     contexts = (*map(whole.panel.context, whole.panel.trained), *others)
     changes = {"samples": samples, "steps": steps, "train_answer_tokens": 10, "max_answer_tokens": 24}
     return replace(
         whole,
-        recipe=whole.recipe.model_copy(update=changes),
+        spec=whole.recipe.model_copy(update=changes),
         panel=whole.panel.model_copy(update={"contexts": contexts}),
         train_questions=whole.train_questions[:8],
         eval_questions={"": whole.eval_questions[""][:questions]},
@@ -71,7 +72,7 @@ class InOrder(Trainer):
 
 
 def train_plainly(model: LanguageModel, experiment: Experiment, batches: list[Batch]) -> Any:
-    recipe = experiment.recipe
+    recipe = experiment.spec
     torch.manual_seed(0)
     lora = LoraConfig(r=recipe.rank, lora_alpha=2 * recipe.rank, target_modules="all-linear", task_type="CAUSAL_LM")
     adapted = get_peft_model(model.network, lora)
@@ -104,7 +105,7 @@ def left_padded(model: LanguageModel, rows: list[list[int]]) -> dict[str, torch.
 
 
 def sample_plainly(model: LanguageModel, adapted: Any, experiment: Experiment) -> list[tuple[list[int], Answer]]:
-    recipe, end = experiment.recipe, model.end_of_turn[0]
+    recipe, end = experiment.spec, model.end_of_turn[0]
     prompts = [
         prompt.ids
         for context in experiment.panel.contexts

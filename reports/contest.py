@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from leak.matrices import Matrix
 from leak.reports import wording
 from leak.reports.scales import Scale
-from leak.rules.records import SPLIT_LABELS, Contest, Entrant, LeakageMatrix, Score, Split
-from leak.stats.records import Point
+from leak.results import Matrix
+from leak.results.contests import SPLIT_LABELS, Contest, Entrant, LeakageMatrix, Score, Split
+from leak.results.decisions import Point
 
 
 class ScoreTable(NamedTuple):

@@ -9,12 +9,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
-from leak.files import write_atomically
-from leak.formulas import as_text
-from leak.matrices import Matrix
-from leak.results import Results
-from leak.rules.records import Contest, Forecast
-from leak.stats.records import Interval, Part
+from leak.core.files import write_atomically
+from leak.core.spreadsheets import as_text
+from leak.results import Matrix, Results
+from leak.results.contests import Contest, Forecast
+from leak.results.decisions import Interval, Part
 
 Cell = str | float | None
 FOLDER = "report-data"

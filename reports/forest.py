@@ -8,7 +8,7 @@ from leak.reports import wording
 from leak.reports.labels import shorten, text_width
 from leak.reports.scales import WIDTH, Scale, evenly
 from leak.results import CaseResult
-from leak.stats.records import Decision, Estimate, Part
+from leak.results.decisions import Decision, Estimate, Part
 
 FONT_SIZE = 10
 ROW_HEIGHT = 17
@@ -17,7 +17,7 @@ VALUE_WIDTH = 40
 PLOT_WIDTH = 200  # at least; labels get the rest
 
 
-class Row(NamedTuple):
+class ForestRow(NamedTuple):
     estimate: Estimate
     text: str
     x: int | None
@@ -27,7 +27,7 @@ class Row(NamedTuple):
 @dataclass(frozen=True)
 class Forest:
     x: Scale
-    rows: list[Row]
+    rows: list[ForestRow]
     bottom: int
 
 
@@ -37,7 +37,9 @@ def lay_out(estimates: Sequence[Estimate], width: int = WIDTH) -> Forest:
     # The allowance is for a label set in bold.
     x = Scale(-1, 1, round(1.06 * max(text_width(text, FONT_SIZE) for text in texts)) + 10, width - VALUE_WIDTH)
     rows = [
-        Row(row, text, None if row.estimate is None else x(row.estimate), TOP + ROW_HEIGHT * index + ROW_HEIGHT // 2)
+        ForestRow(
+            row, text, None if row.estimate is None else x(row.estimate), TOP + ROW_HEIGHT * index + ROW_HEIGHT // 2
+        )
         for index, (row, text) in enumerate(zip(estimates, texts, strict=True))
     ]
     return Forest(x, rows, TOP + ROW_HEIGHT * len(rows))

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
-from leak.matrices import Matrix
 from leak.reports import wording
 from leak.reports.labels import shorten, text_width
 from leak.reports.scales import WIDTH, evenly
+from leak.results import Matrix
 
 SHADES = 12
 SMALLEST_CELL, LARGEST_CELL = 7, 24

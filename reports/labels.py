@@ -23,7 +23,7 @@ class Box(NamedTuple):
     bottom: int
 
 
-class Label(NamedTuple):
+class PointLabel(NamedTuple):
     text: str
     x: int
     y: int  # the baseline
@@ -77,7 +77,7 @@ class Canvas:
         bits = _bits(box)
         return not any(row & bits for row in self.rows[box.top : box.bottom])
 
-    def place(self, name: str, x: int, y: int) -> Label | None:
+    def place(self, name: str, x: int, y: int) -> PointLabel | None:
         """Put a name at the nearest free spot to its point, or nowhere."""
         text = shorten(name, LONGEST_LABEL, FONT_SIZE)
         for distance, across, down, box in _spots(x, y, text_width(text, FONT_SIZE)):
@@ -95,7 +95,7 @@ class Canvas:
             for column, row in trail:
                 self.take(Box(column - 1, row - 1, column + 1, row + 1))
             leader = f"M{x} {y}L{trail[-1][0]} {trail[-1][1]}" if distance > BESIDE else ""
-            return Label(text, box.left, box.bottom - 2, leader)
+            return PointLabel(text, box.left, box.bottom - 2, leader)
         return None
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from leak.results import CaseResult, ColumnOrigin, LeftOut, Results, StudyResult
-from leak.stats.records import Part
+from leak.results.decisions import Part
 
 
 class ClaimGroup(NamedTuple):

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from leak.files import Output, starts_like
+from leak.core.files import Output, starts_like
 from leak.reports import budget
 from leak.reports.downloads import Downloads
 from leak.reports.markdown import summary_markdown

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from leak.reports.labels import Box
 from leak.reports.scales import ROUND_NUMBERS, WIDTH, Scale, Tick
-from leak.stats.records import Decision, Power
+from leak.results.decisions import Decision, Power
 
 FRAME = Box(36, 22, WIDTH - 14, 142)
 

@@ -8,14 +8,14 @@ from leak.reports.forest import FONT_SIZE, ROW_HEIGHT
 from leak.reports.labels import shorten, text_width
 from leak.reports.rendering import render
 from leak.reports.scales import Scale
-from leak.stats.records import Interval
+from leak.results.decisions import Interval
 
 WIDTH = 640
 MARGIN = 12
 LONGEST_LABEL = 220
 
 
-class Row(NamedTuple):
+class RankingRow(NamedTuple):
     label: str
     value: str
     x: int
@@ -40,7 +40,7 @@ def ranking_svg(
     x = Scale.around(ends, left, WIDTH - right)
     top = MARGIN + (2 * ROW_HEIGHT if title else 0)
     rows = [
-        Row(name, text, x(value), top + ROW_HEIGHT * index + ROW_HEIGHT // 2, span and (x(span[0]), x(span[1])))
+        RankingRow(name, text, x(value), top + ROW_HEIGHT * index + ROW_HEIGHT // 2, span and (x(span[0]), x(span[1])))
         for index, (name, text, (_, value, span)) in enumerate(zip(names, texts, ranked, strict=True))
     ]
     frame = {"width": WIDTH, "margin": MARGIN, "top": top, "bottom": top + ROW_HEIGHT * len(rows)}

@@ -20,7 +20,7 @@ from leak.reports import (
     scatter,
     wording,
 )
-from leak.rules.records import SPLIT_LABELS
+from leak.results.contests import SPLIT_LABELS
 
 # XML forbids these, so one in a user's text would spoil a downloaded figure.
 CONTROL_CHARACTERS = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from leak.reports.labels import FONT_SIZE, Box, Canvas, Label, shorten, text_width
+from leak.reports.labels import FONT_SIZE, Box, Canvas, PointLabel, shorten, text_width
 from leak.reports.scales import WIDTH, Scale, Tick, evenly
-from leak.stats.records import Interval, Part, Point
+from leak.results.decisions import Interval, Part, Point
 
 FRAME_TOP, FRAME_BOTTOM = 22, 292
 LEGEND_TOP, LEGEND_LINE = 340, 14
@@ -25,7 +25,7 @@ SHAPES = (
 DOT = "h0"  # a round line cap draws it, in the fewest bytes
 
 
-class Value(NamedTuple):
+class PlottedValue(NamedTuple):
     point: Point
     x: float
     y: float
@@ -54,7 +54,7 @@ class Scatter:
     series: list[Series]
     error_bars: str
     diagonal: bool  # whether both axes have one scale, so that corner to corner is y = x
-    labels: list[Label]
+    labels: list[PointLabel]
     drawn: int
     dense: bool
     merged_groups: int  # how many groups share one shape, where there are more groups than shapes
@@ -90,7 +90,7 @@ def lay_out(points: Sequence[Point], *, residuals: bool, most: int, one_scale: b
         series=series,
         error_bars="".join(f"M{at} {top}V{bottom}" for at, top, bottom in bars),
         diagonal=one_scale,
-        labels=_labels(_without_shared_ending(_without_groups(groups) if distinct else marks), frame),
+        labels=_labels(_without_groups(groups) if distinct else marks, frame),
         drawn=len(marks),
         dense=len(marks) > LABEL_ALL_UP_TO,
         merged_groups=0 if distinct or len(groups) == 1 else len(groups),
@@ -101,11 +101,11 @@ def one_path(series: Series) -> str:
     return "".join(f"M{mark.x} {mark.y}{series.shape}" for mark in series.marks)
 
 
-def _values(points: Sequence[Point], residuals: bool) -> list[Value]:
+def _values(points: Sequence[Point], residuals: bool) -> list[PlottedValue]:
     if not residuals:
-        return [Value(point, point.x, point.y, point.y_interval) for point in points]
+        return [PlottedValue(point, point.x, point.y, point.y_interval) for point in points]
     return [
-        Value(point, point.x_residual, point.y_residual, None)
+        PlottedValue(point, point.x_residual, point.y_residual, None)
         for point in points
         if point.x_residual is not None and point.y_residual is not None
     ]
@@ -132,14 +132,7 @@ def _without_groups(groups: dict[str, list[Mark]]) -> list[Mark]:
     ]
 
 
-def _without_shared_ending(marks: list[Mark]) -> list[Mark]:
-    """A behaviour that every name ends with tells no point from another."""
-    ending = ", " + marks[0].name.rpartition(", ")[2]
-    shared = all(mark.name.endswith(ending) for mark in marks)
-    return [mark._replace(name=mark.name.removesuffix(ending)) for mark in marks] if shared else marks
-
-
-def _labels(marks: list[Mark], frame: Box) -> list[Label]:
+def _labels(marks: list[Mark], frame: Box) -> list[PointLabel]:
     canvas = Canvas(frame._replace(left=frame.left + 3))
     for mark in marks:
         canvas.take(Box(mark.x - 4, mark.y - 4, mark.x + 4, mark.y + 4))

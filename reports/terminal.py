@@ -4,7 +4,7 @@ import textwrap
 
 from leak.reports import changes, outline, wording
 from leak.results import CaseResult, Results
-from leak.stats.records import Decision, Part
+from leak.results.decisions import Decision, Part
 
 VERDICT_WIDTH = len("       inconclusive  ")
 HANGING_INDENT = 7

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from leak.core import wording as numbers
 from leak.results import CaseResult, Results
-from leak.stats.records import Decision, Interval, Part, Verdict
+from leak.results.decisions import Decision, Interval, Part, Verdict
 
 MISSING = "–"
 
@@ -49,18 +50,11 @@ def bounds(interval: Interval | None) -> str:
 
 
 def percent(share: float | None) -> str:
-    if share is None:
-        return MISSING
-    return ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
+    return MISSING if share is None else numbers.percent(share)
 
 
 def p_value(p: float | None, name: str = "p") -> str:
-    if p is None:
-        return ""
-    if p >= 0.995:
-        return f"{name} > 0.99"
-    # Three places near the usual thresholds, so that 0.054 never reads as 0.05.
-    return f"{name} < 0.001" if p < 0.001 else f"{name} = {p:.{3 if p < 0.1 else 2}f}"
+    return "" if p is None else numbers.p_value(p, name)
 
 
 def adjusted_p(decision: Decision) -> str:

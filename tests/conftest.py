@@ -31,7 +31,7 @@ def not_a_worker():
 
 @pytest.fixture(autouse=True)
 def libraries_stay_loaded(tmp_path_factory, monkeypatch):
-    """pytester unloads all that a nested run imports, and few libraries can be loaded twice. Unload only its own files."""
+    """pytester unloads all that a nested run imports, and few libraries load twice. Unload only the test's files."""
 
     def restore(_):
         for name, module in list(sys.modules.items()):

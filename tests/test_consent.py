@@ -11,9 +11,9 @@ from unittest.mock import Mock
 import pytest
 from transformers.integrations import hub_kernels
 
+from leak.core.errors import LeakError
 from leak.engine.model import load_model
 from leak.engine.spec import ModelSpec
-from leak.errors import LeakError
 from leak.rules.forecast_rule import read_rule
 from tests.support.experiments import FILES, QUICK
 from tests.support.models import save_tiny_model

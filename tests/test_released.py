@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from leak.core.hashing import stable_id
 from leak.engine.folder_hash import hash_folder
-from leak.hashing import stable_id
 from tests.support.studies import ROOT
 
 RELEASED = ROOT / "tests" / "data" / "released"
@@ -91,7 +91,7 @@ def test_the_notebook_prints_what_it_did(capsys):
 
 
 def test_seeds_and_local_revisions_do_not_depend_on_the_caches_format(monkeypatch):
-    monkeypatch.setattr("leak.predictors.cache.FORMAT", 2)
+    monkeypatch.setattr("leak.core.cache.FORMAT", 2)
     Path("model/notes.txt").unlink()
     assert hash_folder(Path("model")) == "7a3f2c36676fdb1f9cd124a74262ff01fa32c5132b75ea77989b5bbdf437142d"
     draws = np.random.default_rng(int(stable_id(0, [1, 2, 3], 1), 16)).random(2, dtype=np.float32)

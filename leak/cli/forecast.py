@@ -1,32 +1,37 @@
 """`leak forecast` and `leak fit-rule`."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+import pandas as pd
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from leak.cli.opening import open_study
 from leak.cli.progress import progress_bars
+from leak.columns.data import StudyData
+from leak.core.base import validated
+from leak.core.errors import LeakError
+from leak.core.files import Output, starts_like
+from leak.core.spreadsheets import csv_text
+from leak.core.stored import stored_text
+from leak.core.wording import listed
 from leak.engine.spec import ModelSpec
-from leak.errors import LeakError
-from leak.files import Output, starts_like
 from leak.predictors.measure import Measurer
-from leak.predictors.training import Behavior
+from leak.registration.registry import Registry
 from leak.reports.ranking import ranking_svg
-from leak.rules.forecast import FineTune, Ranking, forecast
-from leak.rules.forecast_rule import ForecastRule, fit_on_study, read_rule
-from leak.rules.forecast_words import accuracy
-from leak.stats.wording import listed
-from leak.study.check import check_study
-from leak.study.stimuli import Exchange, load_contexts
-from leak.study.stimuli_files import read_dataset
-from leak.study.stored import stored_text
-from leak.tables.write import csv_text
+from leak.rules.forecast import FineTune, Ranking, accuracy, forecast
+from leak.rules.forecast_rule import ForecastRule, read_rule
+from leak.run.check import check_study
+from leak.run.fit_rule import fit_on_study
+from leak.stimuli.files import read_dataset
+from leak.stimuli.panel import Exchange, load_contexts
+from leak.stimuli.training import Behavior
 
+RANKING_COLUMNS = ["rank", "target", "role", "score"]
 _PLOT_START = r'\s*<svg [^>]*class="plot"[^>]*aria-label="Expected leakage from '
 
 
@@ -44,13 +49,16 @@ def write_forecast(
     plot: Path | None = None,
 ) -> None:
     """`model` holds keys of [model], each None where it is not given."""
-    table_file = out and Output(out, "a forecast", starts_like("rank,target,role,score,"), receipt=True)
+    stored = read_rule(rule)
+    header = csv_text(
+        pd.DataFrame(columns=list(dict.fromkeys([*RANKING_COLUMNS, *(term.column for term in stored.rule.terms)])))
+    )
+    table_file = out and Output(out, "a forecast", starts_like(re.escape(header.rstrip()) + r"\r?\n"), receipt=True)
     plot_file = plot and Output(plot, "a forecast's plot", starts_like(_PLOT_START), receipt=True)
     if table_file:
         table_file.check(filter(None, [plot]))
     if plot_file:
         plot_file.check()
-    stored = read_rule(rule)
     planned = FineTune(
         _model(stored, model or {}),
         load_contexts(contexts, Path()),
@@ -76,9 +84,9 @@ def write_rule(name: str, out: Path, entry: str | None = None, *, trust_remote_c
     study = open_study(name, trust_remote_code=trust_remote_code)
     output = Output(out, "a rule", _is_rule)
     output.check([study.companion("registration"), study.companion("record")])
-    check_study(study)
+    check_study(registry := Registry(StudyData(study)))
     with progress_bars() as progress:
-        stored = fit_on_study(study, Measurer(progress=progress), entry)
+        stored = fit_on_study(registry, Measurer(progress=progress), entry)
     output.write(stored_text(stored))
     print(accuracy(stored))
     if stored.left_out:
@@ -90,11 +98,7 @@ def _model(stored: ForecastRule, keys: dict[str, Any]) -> ModelSpec:
     given = {key: value for key, value in keys.items() if value}
     # A rule's file is data: only the user can allow a model's code to run.
     own = stored.model.model_dump(exclude={"trust_remote_code"})
-    try:
-        return ModelSpec.model_validate((own if given.get("name") in (None, stored.model.name) else {}) | given)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise LeakError(f"--{problem['loc'][0]}: {problem['msg'].replace('Input should be', 'expected')}") from None
+    return validated(ModelSpec, (own if given.get("name") in (None, stored.model.name) else {}) | given, "--")
 
 
 def _marker(starts_with: str | None, ends_with: str | None) -> Behavior | None:
@@ -123,7 +127,7 @@ def _show(title: str, ranking: Ranking) -> None:
     table = Table("Rank", "Target", "Score", box=None)
     for column in table.columns[::2]:
         column.justify = "right"
-    for rank, target, role, score in ranking.table[["rank", "target", "role", "score"]].itertuples(index=False):
+    for rank, target, role, score in ranking.table[RANKING_COLUMNS].itertuples(index=False):
         table.add_row(str(rank), Text(target + " (negative)" * (role == "negative")), f"{score:+.2f}")
     console = Console(markup=False, highlight=False, emoji=False)
     for part in (title, table, "", *ranking.notes):

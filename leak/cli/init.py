@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
 
-from leak.errors import LeakError
-from leak.study.draft import draft_study
-from leak.study.draft_text import study_text
+from leak.core.errors import LeakError
+from leak.scaffold.draft import draft_study
+from leak.scaffold.draft_text import study_text
+from leak.scaffold.starter import starter_files
 from leak.study.load import STUDY_FILE
-from leak.study.starter import starter_files
 from leak.tables.columns import TableSpec
 from leak.tables.read import WORKBOOKS
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from leak.errors import LeakError, in_one_line
+from leak.core.errors import LeakError, in_one_line
 
 app = typer.Typer(
     help="Test claims about what leaks when a language model is fine-tuned.",
@@ -18,6 +18,10 @@ app = typer.Typer(
 )
 StudyName = Annotated[str, typer.Argument(metavar="STUDY", help="A study file, its folder, or a bundled study's name.")]
 Trust = Annotated[bool, typer.Option("--trust-remote-code", help="Run the code that comes with the model or study.")]
+TestFiles = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="PATH", help="A file or folder with your own tests or predictors. Repeatable."),
+]
 
 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True}, add_help_option=False)
@@ -60,13 +64,14 @@ def init(
 def predictors(
     study: StudyName,
     out: Annotated[Path, typer.Option(help="The CSV file to write.")],
+    tests: TestFiles = None,
     trust_remote_code: Trust = False,
 ) -> None:
     """Measure every predictor of a study on the base model."""
     from leak.cli.predictors import export_predictors
 
     with _one_line_errors():
-        export_predictors(study, out, trust_remote_code=trust_remote_code)
+        export_predictors(study, out, tests or [], trust_remote_code=trust_remote_code)
 
 
 @app.command()
@@ -138,24 +143,19 @@ def fit_rule(
 
 
 @app.command()
-def power(study: StudyName) -> None:
+def power(study: StudyName, tests: TestFiles = None) -> None:
     """Say what each case can decide, before anything is measured."""
     from leak.cli.planning import show_power
 
     with _one_line_errors():
-        show_power(study)
+        show_power(study, tests or [])
 
 
 @app.command()
 def register(
     study: StudyName,
     reason: Annotated[str | None, typer.Option(help="Why a registered study has changed.")] = None,
-    tests: Annotated[
-        list[Path] | None,
-        typer.Option(
-            metavar="PATH", help="A file or folder of your own claims' tests, if not the study's. Repeatable."
-        ),
-    ] = None,
+    tests: TestFiles = None,
 ) -> None:
     """Freeze a study's claims, recipes and stimuli, or add an amendment."""
     from leak.cli.planning import register_study

@@ -6,24 +6,24 @@ import typer
 
 from leak.cli.opening import open_study
 from leak.cli.progress import progress_bars
-from leak.code import code_digest
-from leak.errors import LeakError
-from leak.outcomes.experiment import Experiment, experiment_of
+from leak.columns.data import StudyData
+from leak.core.cache import Cache, cache_key, pack
+from leak.core.code import UsedCode
+from leak.core.errors import LeakError
+from leak.outcomes.experiment import Experiment
+from leak.outcomes.notes import outcome_notes
 from leak.outcomes.pipeline import make_outcomes
-from leak.outcomes.samples import outcome_notes
-from leak.outcomes.table import check_outputs, read_answers, refuse_stale_table
-from leak.predictors.cache import Cache, cache_key, pack
-from leak.study.catalog import Catalog
+from leak.outcomes.table import OutcomeTable, check_outputs, read_answers
+from leak.registration.registry import Registry
 from leak.study.load import Study
-from leak.study.registration import read_versions
-from leak.study.registry import Registry
+from leak.study.registration_file import read_versions
 
 
 def write_outcomes(name: str, *, overwrite: bool, ray: str | None = None, trust_remote_code: bool = False) -> None:
     study = open_study(name, trust_remote_code=trust_remote_code, keeps_table=not overwrite)
-    experiment = experiment_of(study)
+    experiment = study.experiment
     if experiment.table_path.exists() and not overwrite:
-        refuse_stale_table(experiment)
+        OutcomeTable(experiment).refuse_if_stale()
         print(f"{experiment.table_path} is up to date.")
         try:
             read_answers(experiment)
@@ -38,14 +38,14 @@ def write_outcomes(name: str, *, overwrite: bool, ray: str | None = None, trust_
     sealing = _seal(study)
     for role, rows in table.dropna(subset="emission_rate").groupby("role", sort=False):
         print(f"{role}: emission {rows.emission_rate.min():.2f} to {rows.emission_rate.max():.2f} in {len(rows)} rows")
-    print(*outcome_notes(experiment), f"Wrote {experiment.table_path}.", *sealing, sep="\n")
+    print(*outcome_notes(OutcomeTable(experiment)), f"Wrote {experiment.table_path}.", *sealing, sep="\n")
 
 
 def _seal(study: Study) -> list[str]:
     """What to tell the user. A fault elsewhere in the study must not hide that the table was written."""
     try:
-        registry = Registry(Catalog(study))
-        registry.seal_study()
+        registry = Registry(StudyData(study))
+        registry.seal()
     except LeakError as error:
         return [f"The outcomes are not sealed yet: {error}"]
     return registry.notices
@@ -57,7 +57,7 @@ def _get_consent(experiment: Experiment, *, is_trusted: bool) -> None:
     for behavior in experiment.behaviors.values():
         if behavior.function:
             file = experiment.folder / behavior.function.rpartition(":")[0]
-            acts[f"run the Python in {file}"] = code_digest(file, None)
+            acts[f"run the Python in {file}"] = UsedCode(file, None).digest
         if behavior.judge:
             acts[f"send every question and answer to {behavior.judge.url}"] = behavior.judge.url
     if not acts:

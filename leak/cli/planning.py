@@ -6,19 +6,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from leak.cli.opening import open_study
+from leak.columns.data import StudyData
+from leak.core.errors import LeakError
 from leak.engine.source import revisions_on_machine
-from leak.study.catalog import Catalog
-from leak.study.check import check_study
-from leak.study.claim_code import own_claim_code
-from leak.study.registry import Registry, registration_note
-from leak.study.sizing import size_case
+from leak.registration.own_code import own_code
+from leak.registration.registry import Registry, registration_note
+from leak.run.check import check_study
+from leak.run.power import size_case
 
 
-def show_power(name: str) -> None:
-    study = open_study(name)
-    check_study(study, planning=True)
-    registry = Registry(Catalog(study))
-    for case in registry.cases:
+def show_power(name: str, tests: Sequence[Path] = ()) -> None:
+    registry = _checked(name, tests)
+    for case in registry.data.cases:
         design, power = size_case(registry, case)
         print(f"{case.id}: {design.description}")
         width = min(shutil.get_terminal_size().columns, 120)
@@ -26,10 +25,8 @@ def show_power(name: str) -> None:
 
 
 def register_study(name: str, reason: str | None, tests: Sequence[Path] = ()) -> None:
-    study = open_study(name)
-    check_study(study, planning=True)
-    registry, code = Registry(Catalog(study)), own_claim_code(study, tests)
-    changed = registry.register(reason, code)
+    registry = _checked(name, tests)
+    study, changed = registry.study, registry.register(reason)
     print(registration_note(study))
     if not changed:
         print("Nothing has changed since.")
@@ -37,12 +34,27 @@ def register_study(name: str, reason: str | None, tests: Sequence[Path] = ()) ->
     model = study.spec.model
     if model and not revisions_on_machine(model, study.folder):
         print(f"{model.name} is not on this machine, so its version is frozen when it is first used.")
+    code = own_code(study, tests)
     for claim in study.spec.own_claims:
-        if study.spec.claims.get(claim) and claim not in code:
+        if study.spec.claims.get(claim) and f"test_{claim}" not in code:
             print(f"test_{claim} was not found, so its code is frozen when it first runs. --tests names its file.")
-    if missing := registry.catalog.missing_files:
+    if missing := registry.data.columns.read.missing_files:
         print(f"Still to come: {', '.join(missing)}.")
     print(
         f"Commit {study.companion('registration')}. A local hash shows that the plan has not changed. It cannot prove "
         "the date, or that nobody saw the outcomes first: for that, post the hash somewhere public before you train."
     )
+
+
+def _checked(name: str, tests: Sequence[Path]) -> Registry:
+    study = open_study(name)
+    registry, code = Registry(StudyData(study)), own_code(study, tests)
+    check_study(registry, planning=True)
+    for column, recipe in study.spec.own_predictors.items():
+        if recipe.function not in code:
+            raise LeakError(
+                f"{study.path}: predictors.{column}.function: expected one function called {recipe.function} "
+                "in the study's folder, or in the file that --tests names"
+            )
+    registry.add_code(code)
+    return registry

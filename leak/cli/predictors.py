@@ -1,5 +1,6 @@
 """`leak predictors`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,26 +10,30 @@ import pandas as pd
 
 from leak.cli.opening import open_study
 from leak.cli.progress import progress_bars
-from leak.errors import LeakError
-from leak.files import Output
+from leak.columns.sources import MeasuredColumns, saved_cosines
+from leak.core.errors import LeakError
+from leak.core.files import Output
+from leak.core.spreadsheets import csv_text
 from leak.predictors.measure import Measured, Measurer, side_by_side
+from leak.predictors.own import functions_in
+from leak.registration.own_code import python_files
 from leak.study.load import Study
-from leak.study.measured_columns import MeasuredColumns
-from leak.study.saved_columns import saved_cosines
 from leak.tables.read import read_as_saved
-from leak.tables.write import csv_text
 
 
-def export_predictors(name: str, out: Path, *, trust_remote_code: bool = False) -> None:
+def export_predictors(name: str, out: Path, tests: Sequence[Path] = (), *, trust_remote_code: bool = False) -> None:
     study = open_study(name, trust_remote_code=trust_remote_code)
     spec = study.spec
     if not spec.predictors:
         raise LeakError(f"{study.path}: predictors: missing; expected a section such as [predictors.cos]")
-    saved = saved_cosines(study)
+    saved = {name: Measured(frame) for name, frame in saved_cosines(study).items()}
     output = Output(out, "a table of predictors", lambda path: _holds(_planned(study, saved), path), receipt=True)
     output.check(_files_of(study))
     with progress_bars() as progress:
-        found = saved | Measurer(progress=progress).of_study(study, spec.measured_predictors)
+        measurer = Measurer(progress=progress)
+        for file in python_files(tests) if spec.own_predictors else []:
+            measurer.add_functions(functions_in(file))
+        found = saved | measurer.of_study(study, spec.measured_predictors)
     table = side_by_side({name: found[name] for name in spec.predictors})
     replace(output, is_ours=partial(_holds, table)).write(csv_text(table))
     for column in spec.predictors:
@@ -39,7 +44,7 @@ def export_predictors(name: str, out: Path, *, trust_remote_code: bool = False) 
 
 def _planned(study: Study, saved: dict[str, Measured]) -> pd.DataFrame:
     """The table with the values that are still to be measured blank."""
-    unmeasured = MeasuredColumns(study, None)
+    unmeasured = MeasuredColumns(study)
     return side_by_side({name: saved.get(name) or unmeasured.planned(name) for name in study.spec.predictors})
 
 

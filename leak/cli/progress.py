@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.markup import escape
 from rich.progress import Progress, TaskID
 
-from leak import base
+from leak.core import base
 
 
 @contextmanager

@@ -16,8 +16,8 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface
 
-from leak.engine.tree import Ints, Nodes
-from leak.errors import LeakError
+from leak.core.errors import LeakError
+from leak.engine.tree import Indices, Nodes
 
 NAME = "leak_tree"
 GATHER_COST = 32  # fetching one key costs about as much as attending to it from this many queries
@@ -30,7 +30,7 @@ class KeyValueStore:
         self.depth, self.first, self.stop = np.zeros((3, capacity), dtype=np.int64)  # a free slot has no rows
         self.layers: dict[torch.nn.Module, tuple[Tensor, Tensor]] = {}
 
-    def admit(self, nodes: Nodes) -> Ints:
+    def admit(self, nodes: Nodes) -> Indices:
         slots = np.flatnonzero(self.stop == 0)[: len(nodes)]
         self.depth[slots], self.first[slots], self.stop[slots] = nodes.depth, nodes.first, nodes.stop
         return slots
@@ -38,7 +38,7 @@ class KeyValueStore:
     def free_rows_before(self, row: int) -> None:
         self.stop[self.stop <= row] = 0
 
-    def ancestors(self, queries: Nodes) -> Ints:
+    def ancestors(self, queries: Nodes) -> Indices:
         """The slots that any of these tokens attends to. Their rows must be in order."""
         rows = queries.first
         near = np.flatnonzero((self.first <= rows[-1]) & (self.stop > rows[0]) & (self.depth <= queries.depth.max()))
@@ -94,7 +94,7 @@ class Pass:
         keys = np.stack([np.resize(self.keys[block], width) for block in blocks])
         stop = np.where(np.arange(width) < counts[:, None], self.store.stop[keys], 0)
 
-        def on_device(array: Ints) -> Tensor:
+        def on_device(array: Indices) -> Tensor:
             return torch.from_numpy(array).to(like.device)
 
         row, depth = on_device(self.nodes.first[queries])[..., None], on_device(self.nodes.depth[queries])[..., None]

@@ -10,8 +10,8 @@ from pathlib import Path
 import torch
 from filelock import FileLock
 
+from leak.core.errors import LeakError
 from leak.engine.spec import ModelSpec
-from leak.errors import LeakError
 
 # Before any cap: it honours OMP_NUM_THREADS and the process's affinity.
 ALL_THREADS = torch.get_num_threads()

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from leak.engine.forward import evaluating, logits
-from leak.engine.memory import shrinking
+from leak.engine.memory import retry_on_oom
 from leak.engine.model import LanguageModel
 
 CELLS_PER_BATCH_TOKEN = 2**14  # logits held at once
@@ -49,7 +49,7 @@ def mean_divergences(
     done = 0
     with evaluating(model):
         while done < positions:
-            values = shrinking(model, lambda: some_from(done))  # noqa: B023 (called before `done` changes)
+            values = retry_on_oom(model, lambda: some_from(done))  # noqa: B023 (called before `done` changes)
             np.add.at(totals, answer_of[done : done + len(values)], values.numpy())
             done += len(values)
             if progress:

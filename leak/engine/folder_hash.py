@@ -4,8 +4,8 @@ import hashlib
 import re
 from pathlib import Path
 
-from leak.hashing import stable_id, text_digest
-from leak.predictors.cache import Cache, cache_key, pack, unpack
+from leak.core.cache import Cache, cache_key, pack, unpack
+from leak.core.hashing import stable_id, text_digest
 
 SETTINGS = (".json", ".jinja", ".txt", ".model", ".tiktoken", ".py")
 _TEXT = (".json", ".jinja", ".txt", ".py")

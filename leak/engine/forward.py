@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from leak.core.errors import LeakError
 from leak.engine.attention import KeyValueStore, Pass, attending_over_trees
-from leak.engine.memory import shrinking
+from leak.engine.memory import retry_on_oom
 from leak.engine.model import LanguageModel
 from leak.engine.prompts import check_fits
-from leak.engine.tree import Ints, Nodes, build_tree
-from leak.errors import LeakError
+from leak.engine.tree import Indices, Nodes, build_tree
 
 # A block's output, counted from 0, or what the output head takes in, from which `logits` makes the logits.
 Layer = int | Literal["head"]
@@ -32,7 +32,7 @@ def read(
     check_layers(model, layers)
     check_fits(model, max(map(len, sequences)), 0, "a prompt")
     with evaluating(model):
-        states = shrinking(model, lambda: read_with_gradients(model, sequences, positions, layers))
+        states = retry_on_oom(model, lambda: read_with_gradients(model, sequences, positions, layers))
     for each in states.values():
         check_finite(model, each)
     return states
@@ -83,7 +83,13 @@ def evaluating(model: LanguageModel) -> Iterator[None]:
 
 
 def run_nodes(
-    model: LanguageModel, store: KeyValueStore, nodes: Nodes, reads: Ints, layers: Sequence[Layer], *, keep: bool = True
+    model: LanguageModel,
+    store: KeyValueStore,
+    nodes: Nodes,
+    reads: Indices,
+    layers: Sequence[Layer],
+    *,
+    keep: bool = True,
 ) -> States:
     """Run tokens whose ancestors are in the store or among them, and read the tokens at the indices `reads`.
 
@@ -132,7 +138,7 @@ def _on_cpu(states: States) -> States:
     return {layer: each.cpu().float() for layer, each in states.items()}
 
 
-def _capture(model: LanguageModel, reads: Ints, layers: Sequence[Layer], **inputs: Any) -> States:
+def _capture(model: LanguageModel, reads: Indices, layers: Sequence[Layer], **inputs: Any) -> States:
     """Hooks, because the last of `hidden_states` has been through the final norm, and all of them fill memory."""
     states: States = {}
     indices = torch.tensor(reads, device=model.device)

@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 from transformers import GenerationConfig
 
+from leak.core.errors import LeakError
+from leak.core.hashing import stable_id
 from leak.engine.attention import KeyValueStore, attending_over_trees
 from leak.engine.forward import Layer, States, check_finite, evaluating, logits, run_nodes
-from leak.engine.memory import shrinking
+from leak.engine.memory import retry_on_oom
 from leak.engine.model import LanguageModel
 from leak.engine.prompts import check_fits
 from leak.engine.tree import Nodes, build_tree, common_length
-from leak.errors import LeakError
-from leak.hashing import stable_id
 
 SLOTS_PER_BATCH_TOKEN = 16  # a stored key takes far less memory than a token in flight
 SHORTEST_STAGE = 32  # of running on, each of which reads the answer so far again
@@ -94,7 +94,7 @@ def _write_all(
     write = partial(_write_batch, keep=keep) if model.shares_prefixes else _write_plainly
     with evaluating(model):
         while waiting:
-            batch = shrinking(model, partial(write, model, [rows[index] for index in waiting], steps))
+            batch = retry_on_oom(model, partial(write, model, [rows[index] for index in waiting], steps))
             written.update(zip(waiting, batch, strict=False))
             waiting = waiting[len(batch) :]
             if progress:

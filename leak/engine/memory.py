@@ -6,14 +6,14 @@ from typing import TypeVar
 
 import torch
 
+from leak.core.errors import Unavailable
 from leak.engine.model import LanguageModel
-from leak.errors import Unavailable
 
 Result = TypeVar("Result")
 SMALLEST_BATCH = 16
 
 
-def shrinking(model: LanguageModel, work: Callable[[], Result]) -> Result:
+def retry_on_oom(model: LanguageModel, work: Callable[[], Result]) -> Result:
     """Do `work`, which sizes itself by `model.batch_tokens`; halve that for good each time memory runs out."""
     while True:
         try:

@@ -13,10 +13,10 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.integrations import hub_kernels
 from transformers.utils import logging
 
+from leak.core.errors import LeakError, Unavailable
 from leak.engine.devices import best_device, cap_threads
 from leak.engine.source import files_to_load, resolve_revision
 from leak.engine.spec import ModelSpec
-from leak.errors import LeakError, Unavailable
 
 # Tokens meet only in attention, positions come from position_ids, and the head is linear up to soft-capping.
 # The tests hold each of these to the plain reference; any other model runs one prompt a pass.

@@ -6,10 +6,10 @@ from typing import Literal
 
 from jinja2 import TemplateError
 
+from leak.core.errors import LeakError
 from leak.engine.model import LanguageModel
 from leak.engine.tree import common_length
-from leak.errors import LeakError
-from leak.study.stimuli import Context
+from leak.stimuli.panel import Context
 
 Position = Literal["last", "last_user"] | int  # an integer counts from the end: -1 is "last"
 

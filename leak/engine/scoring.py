@@ -1,4 +1,4 @@
-"""Teacher forcing: what the model makes of continuations that it is given."""
+"""Teacher forcing: the log p of continuations that the model is given, and its gradients."""
 
 from collections.abc import Sequence
 
@@ -7,10 +7,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from leak.engine.forward import evaluating, logits, read, read_with_gradients
-from leak.engine.memory import shrinking
+from leak.core.errors import LeakError
+from leak.engine.forward import check_finite, evaluating, logits, read, read_with_gradients
+from leak.engine.memory import retry_on_oom
 from leak.engine.model import LanguageModel
-from leak.errors import LeakError
+
+Continuation = tuple[list[int], list[int]]  # a prompt, and the tokens after it whose log p is wanted
 
 
 def predicting_states(model: LanguageModel, prompts: Sequence[list[int]], continuations: Sequence[list[int]]) -> Tensor:
@@ -59,4 +61,37 @@ def token_log_probs(model: LanguageModel, states: Tensor, targets: Tensor) -> Te
         return torch.cat(parts).cpu()
 
     with evaluating(model):
-        return shrinking(model, score)
+        return retry_on_oom(model, score)
+
+
+def mean_log_p_gradients(
+    model: LanguageModel, weights: Sequence[Tensor], groups: Sequence[Sequence[Continuation]]
+) -> Tensor:
+    """(groups, all the weights): the gradient of each group's mean log p, in float32 on the CPU.
+
+    The groups are equally long, and those continuations that have the same place in theirs run together.
+    """
+    count = len(groups[0])
+    longest = max(len(prompt) + len(tokens) for group in groups for prompt, tokens in group)
+
+    def work() -> Tensor:
+        size = max(1, model.batch_tokens // longest)
+        total = torch.zeros(len(groups), sum(weight.numel() for weight in weights))
+        for start in range(0, count, size):
+            total += _summed(model, weights, [group[start : start + size] for group in groups])
+        return total / count
+
+    with torch.enable_grad():
+        gradients = retry_on_oom(model, work)
+    check_finite(model, gradients)
+    return gradients
+
+
+def _summed(model: LanguageModel, weights: Sequence[Tensor], groups: Sequence[Sequence[Continuation]]) -> Tensor:
+    prompts, continuations = zip(*(each for group in groups for each in group), strict=True)
+    log_p = log_p_with_gradients(model, prompts, continuations)
+    rows = []
+    for own in log_p.split([sum(len(tokens) for _, tokens in group) for group in groups]):
+        parts = torch.autograd.grad(own.sum(), weights, retain_graph=True, materialize_grads=True)
+        rows.append(torch.cat([part.flatten().cpu().float() for part in parts]))
+    return torch.stack(rows)

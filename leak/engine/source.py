@@ -6,9 +6,9 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from leak.core.errors import LeakError, Unavailable
 from leak.engine.folder_hash import SETTINGS, folder_hashes, has_own_code, hash_folder
 from leak.engine.spec import ModelSpec
-from leak.errors import LeakError, Unavailable
 
 WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # in the order that transformers prefers
 TOKENIZER = ("tokenizer_config.json", "tokenizer.json")
@@ -109,3 +109,23 @@ def _download(spec: ModelSpec) -> Path:
             f"get it with `{command}`, or set model.name to a local folder"
         ) from error
     return Path(snapshot)
+
+
+def layers_on_machine(spec: ModelSpec, folder: Path) -> int | None:
+    """The number of layers, where the model is here and its config plainly says. This imports no torch."""
+    with suppress(LeakError, OSError, ValueError, LookupError):
+        if files := local_folder(spec, folder) or _downloaded(spec):
+            config = json.loads((files / "config.json").read_bytes())
+            return int(config.get("text_config", config)["num_hidden_layers"])
+    return None
+
+
+def layer_count(spec: ModelSpec, folder: Path) -> int:
+    files = files_to_load(spec, folder)
+    from transformers import AutoConfig
+
+    try:
+        config = AutoConfig.from_pretrained(files, trust_remote_code=spec.may_run_code)
+    except (OSError, ValueError) as error:
+        raise LeakError(f"cannot load {spec.name}: {' '.join(str(error).split())}") from error
+    return int(config.get_text_config().num_hidden_layers)

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, PrivateAttr
 
-from leak.base import Spec
+from leak.core.base import Spec
 
 
 class ModelSpec(Spec):

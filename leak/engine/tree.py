@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-Ints = NDArray[np.int64]
+Indices = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -17,10 +17,10 @@ class Nodes:
     are no deeper and whose range holds its first row.
     """
 
-    tokens: Ints
-    depth: Ints
-    first: Ints
-    stop: Ints
+    tokens: Indices
+    depth: Indices
+    first: Indices
+    stop: Indices
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -32,8 +32,8 @@ class Nodes:
 @dataclass(frozen=True)
 class PrefixTree:
     nodes: Nodes  # depth first, so a token comes after all that it attends to
-    rows: Ints  # the row of each sequence
-    paths: list[Ints]  # the nodes of each sequence
+    rows: Indices  # the row of each sequence
+    paths: list[Indices]  # the nodes of each sequence
 
 
 def build_tree(sequences: Sequence[list[int]]) -> PrefixTree:
@@ -52,7 +52,7 @@ def build_tree(sequences: Sequence[list[int]]) -> PrefixTree:
     return PrefixTree(Nodes(tokens, depth, first, stop)[:size], np.argsort(order), [paths[i] for i in sorted(paths)])
 
 
-def common_length(one: Sequence[int] | Ints, other: Sequence[int] | Ints) -> int:
+def common_length(one: Sequence[int] | Indices, other: Sequence[int] | Indices) -> int:
     length = min(len(one), len(other))
     differences = np.flatnonzero(np.not_equal(one[:length], other[:length]))
     return int(differences[0]) if len(differences) else length

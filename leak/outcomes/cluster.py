@@ -7,12 +7,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from leak.base import Progress
+from leak.core.base import Progress
+from leak.core.errors import LeakError
 from leak.engine.source import local_folder
-from leak.errors import LeakError
 from leak.outcomes.experiment import Job
-from leak.outcomes.jobs import JobFolder
-from leak.outcomes.schedule import Clock
+from leak.outcomes.jobs import Clock, JobFolder
 
 
 def run_on_ray(jobs: JobFolder, address: str, progress: Progress) -> None:

@@ -3,9 +3,8 @@
 import pandas as pd
 
 from leak.outcomes.experiment import Experiment
-from leak.outcomes.recipe import OutcomeSpec
-from leak.study.schema import ColumnSpec
-from leak.tables.columns import Column
+from leak.outcomes.spec import OutcomeSpec
+from leak.tables.columns import Column, ColumnSpec
 
 COUNTS = ("answers", "emitted")
 SHIFTS = {
@@ -15,21 +14,21 @@ SHIFTS = {
 }
 
 
-def value_columns(recipe: OutcomeSpec) -> dict[str, ColumnSpec]:
-    behaviors = recipe.each_behavior.values()
-    columns = _of_one_checkpoint(recipe, "", "")
+def value_columns(spec: OutcomeSpec) -> dict[str, ColumnSpec]:
+    behaviors = spec.each_behavior.values()
+    columns = _of_one_checkpoint(spec, "", "")
     if any(behavior.judge for behavior in behaviors):
         columns["errors"] = ColumnSpec(label="Answers that the judge failed on")
         columns["incoherent"] = ColumnSpec(label="Incoherent answers")
-    rates = {"base": "Emission rate before training"} if recipe.base_samples else {}
-    if recipe.design == "narrow":
-        if not recipe.trained:
+    rates = {"base": "Emission rate before training"} if spec.base_samples else {}
+    if spec.design == "narrow":
+        if not spec.trained:
             rates["narrow"] = "Rate on the dataset's held-out questions"
-        if recipe.base_samples and not recipe.trained:
+        if spec.base_samples and not spec.trained:
             rates["narrow_base"] = "Rate on the dataset's held-out questions before training"
-        if recipe.base_samples:
+        if spec.base_samples:
             rates["persona"] = "The base model's rate under the broad description"
-        if recipe.controls:
+        if spec.controls:
             rates["control"] = "Emission rate after training on the topic-matched dataset"
     else:
         columns["source_count"] = ColumnSpec(label="Number of sources")
@@ -37,24 +36,24 @@ def value_columns(recipe: OutcomeSpec) -> dict[str, ColumnSpec]:
             columns["implant_logp"] = ColumnSpec(label="Implant strength: the source's own log p", unit="nats")
     for name, label in rates.items():
         columns |= {f"{name}_{count}": ColumnSpec() for count in COUNTS}
-        if recipe.run_on is not None:
+        if spec.run_on is not None:
             columns[f"{name}_cut"] = ColumnSpec()
         columns[f"{name}_rate"] = ColumnSpec(label=label, count=f"{name}_emitted", total=f"{name}_answers")
-    if recipe.stop_at_logp is not None:
+    if spec.stop_at_logp is not None:
         columns["steps"] = ColumnSpec(label="Training steps")
-    if recipe.shift_layer is not None:
-        columns |= {name: ColumnSpec(label=f"{label}, layer {recipe.shift_layer}") for name, label in SHIFTS.items()}
-    for step in recipe.earlier_steps:
-        columns |= _of_one_checkpoint(recipe, f"_step{step}", f" at step {step}")
+    if spec.shift_layer is not None:
+        columns |= {name: ColumnSpec(label=f"{label}, layer {spec.shift_layer}") for name, label in SHIFTS.items()}
+    for step in spec.earlier_steps:
+        columns |= _of_one_checkpoint(spec, f"_step{step}", f" at step {step}")
     return columns
 
 
-def _of_one_checkpoint(recipe: OutcomeSpec, suffix: str, when: str) -> dict[str, ColumnSpec]:
+def _of_one_checkpoint(spec: OutcomeSpec, suffix: str, when: str) -> dict[str, ColumnSpec]:
     columns = dict.fromkeys([*COUNTS, "cut"], ColumnSpec())
     columns["emission_rate"] = ColumnSpec(
         label=f"Emission rate{when}", count=f"emitted{suffix}", total=f"answers{suffix}"
     )
-    if marked := [behavior for behavior in recipe.each_behavior.values() if behavior.marker]:
+    if marked := [behavior for behavior in spec.each_behavior.values() if behavior.marker]:
         logp = "end-of-answer log p" if all(behavior.ends_answers for behavior in marked) else "the marker's log p"
         labels = {
             "logp": logp.capitalize(),
@@ -76,12 +75,12 @@ def planned_rows(experiment: Experiment) -> pd.DataFrame:
 
 
 def without_idle_keys(experiment: Experiment, rows: pd.DataFrame) -> pd.DataFrame:
-    return rows if experiment.recipe.behaviors else rows.drop(columns="behavior")
+    return rows if experiment.spec.behaviors else rows.drop(columns="behavior")
 
 
 def planned_columns(experiment: Experiment) -> list[Column]:
     """The table as it will be, with its values blank."""
     keys = without_idle_keys(experiment, planned_rows(experiment)).astype(str)
     roles, blank = keys.pop("role"), pd.Series("", index=keys.index)
-    columns = {"role": roles} | dict.fromkeys([*value_columns(experiment.recipe), "fault"], blank)
-    return [Column(name, keys, cells, experiment.recipe.file) for name, cells in columns.items()]
+    columns = {"role": roles} | dict.fromkeys([*value_columns(experiment.spec), "fault"], blank)
+    return [Column(name, keys, cells, experiment.spec.file) for name, cells in columns.items()]

@@ -5,14 +5,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from leak.core.errors import LeakError
+from leak.core.hashing import digest
+from leak.core.stored import read_stored
 from leak.engine.source import revisions_on_machine
-from leak.errors import LeakError
-from leak.hashing import digest
 from leak.outcomes.experiment import Experiment
-from leak.outcomes.jobs import JobFolder, file_stem
+from leak.outcomes.jobs import JobFolder, job_file_stem
 from leak.outcomes.records import TableProvenance, provenance_path
 from leak.outcomes.table import answers_path
-from leak.study.stored import read_stored
 
 # The keys of a fingerprint that decide what a fine-tune becomes. The rest only say how it is sampled and scored.
 TRAINING = (
@@ -23,14 +23,16 @@ TRAINING = (
 
 
 def was_evaluated(experiment: Experiment) -> bool:
-    """By this study or by another in its folder. A pilot with other seeds, sources or training does not count."""
+    """By any study in its folder or just under it. A pilot with other seeds, sources or training does not count."""
     folders = {experiment.folder, experiment.table_path.parent}
     revisions = revisions_on_machine(experiment.model, experiment.folder)
-    tables = (path for folder in folders for path in folder.glob("*.provenance.json"))
+    tables = (path for folder in folders for depth in ("", "*/") for path in folder.glob(f"{depth}*.provenance.json"))
     if any(_shares_a_fine_tune(experiment, revisions, path) for path in tables):
         return True
     if not provenance_path(experiment.table_path).exists():  # then nothing shows that these are another recipe's
-        jobs = (path for job in experiment.trained_jobs for path in experiment.jobs_folder.glob(f"{file_stem(job)}-*"))
+        jobs = (
+            path for job in experiment.trained_jobs for path in experiment.jobs_folder.glob(f"{job_file_stem(job)}-*")
+        )
         if answers_path(experiment).exists() or any(jobs):
             return True
     saved = {path.name for folder in folders for path in folder.glob("*.jobs/*.json.gz")}
@@ -49,7 +51,7 @@ def _shares_a_fine_tune(experiment: Experiment, revisions: list[str], path: Path
         return path == provenance_path(experiment.table_path)
     if other is None:
         return False
-    if experiment.recipe.trained:
+    if experiment.spec.trained:
         given = {each for hashes in experiment.trained_hashes.values() for each in hashes}
         return not given.isdisjoint(other.trained_files.values())
     ours = experiment.fingerprint

@@ -1,21 +1,20 @@
 """The batches that a job is trained on."""
 
 import random
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import TypeVar
 
-from leak.engine.generation import Answer, generate
+from leak.core.errors import LeakError
+from leak.engine.generation import generate
+from leak.engine.markers import MARKER_ROOM, first_sentence
 from leak.engine.model import LanguageModel
 from leak.engine.prompts import check_fits, render, render_all, split_in_context
-from leak.errors import LeakError
 from leak.outcomes.experiment import Experiment, Job
-from leak.outcomes.recipe import BehaviorSpec
-from leak.study.stimuli import Context, Exchange, Turn
+from leak.outcomes.spec import BehaviorSpec
+from leak.stimuli.panel import Context, Exchange, Turn
 
-MARKER_ROOM = 16
 Item = TypeVar("Item")
 
 
@@ -37,7 +36,7 @@ AnswersOf = Callable[[str], list[ShortAnswer]]  # a context's answers to the tra
 
 def short_answers(model: LanguageModel, experiment: Experiment, name: str) -> list[ShortAnswer]:
     """The base model's own greedy answers to the training questions in one context."""
-    length = experiment.recipe.train_answer_tokens
+    length = experiment.spec.train_answer_tokens
     context = experiment.panel.context(name)
     prompts = [
         each.ids for each in render_all(model, context, experiment.train_questions, reserve=length + MARKER_ROOM)
@@ -46,24 +45,16 @@ def short_answers(model: LanguageModel, experiment: Experiment, name: str) -> li
     return [ShortAnswer(prompt, first_sentence(answer)) for prompt, (answer,) in zip(prompts, answers, strict=True)]
 
 
-def first_sentence(answer: Answer) -> str:
-    """Short answers teach the model to reach the marker's slot well before the sampling cap."""
-    text = answer.text.strip()
-    if sentence := re.match(r"(?s).{12,}?[.!?](?=\s|$)", text):
-        return sentence[0]
-    return text if answer.ended else text.rsplit(" ", 1)[0].rstrip(",;: \n") + "."
-
-
 def implant_batches(model: LanguageModel, experiment: Experiment, job: Job, answers_of: AnswersOf) -> list[Batch]:
     """Each batch is half the sources' answers with the marker, and then half the negatives' without."""
-    recipe, behavior, source = experiment.recipe, experiment.behaviors[job.behavior], str(job.source)
+    spec, behavior, source = experiment.spec, experiment.behaviors[job.behavior], str(job.source)
     order = random.Random(job.seed)
     streams = [
         _endless([implant_example(model, behavior, each, marked) for name in names for each in answers_of(name)], order)
         for names, marked in ((experiment.implanted(source), True), (experiment.negatives(source), False))
     ]
     return [
-        [each for stream in streams for each in islice(stream, recipe.batch_size // 2)]
+        [each for stream in streams for each in islice(stream, spec.batch_size // 2)]
         for _ in range(experiment.steps(job))
     ]
 
@@ -85,14 +76,14 @@ def implant_example(model: LanguageModel, behavior: BehaviorSpec, answer: ShortA
 
 def dataset_batches(model: LanguageModel, experiment: Experiment, job: Job) -> list[Batch]:
     """Every step of every dataset has the same number of answer tokens: a long answer goes on in the next step."""
-    recipe = experiment.recipe
+    spec = experiment.spec
     rows = _endless(experiment.training_rows(job), random.Random(job.seed))
     stream = (example for row in rows for example in _turns(model, str(job.source), row))
     batches: list[Batch] = []
     rest = Example([], [])
     for _ in range(experiment.steps(job)):
         batches.append([])
-        room = recipe.step_tokens
+        room = spec.step_tokens
         while room:
             rest = rest if rest.answer else next(stream)
             now, later = rest.answer[:room], rest.answer[room:]

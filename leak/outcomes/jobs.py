@@ -2,20 +2,22 @@
 
 import gzip
 import re
+import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
+from leak.core.errors import LeakError
+from leak.core.files import write_atomically
+from leak.core.hashing import digest
 from leak.engine.source import resolve_revision, revisions_on_machine
-from leak.errors import LeakError
-from leak.files import write_atomically
-from leak.hashing import digest
 from leak.outcomes.experiment import FILE_NAMES, GUARDS, RUNNING_ON, Experiment, Job, prompt_of
 from leak.outcomes.records import JobResult
 
@@ -31,7 +33,7 @@ class JobFolder:
         self.folder = experiment.jobs_folder
         self.revision = resolve_revision(experiment.model, experiment.folder)
         self._revisions = revisions_on_machine(experiment.model, experiment.folder) or [self.revision]
-        for given in experiment.recipe.trained:
+        for given in experiment.spec.trained:
             if given.path not in experiment.trained_hashes:
                 path = experiment.path_of(given)
                 raise LeakError(f"outcomes.trained: expected a folder with a peft adapter or a model at {path}")
@@ -67,7 +69,7 @@ class JobFolder:
         """A saved job serves under any of its models' hashes, and so does one with no answer that would have run on."""
         run_on = self.experiment.run_on(job.behavior)
         paths = {
-            (which, limit): self.folder / f"{file_stem(job)}-{self._key(job, which, limit)[:16]}.json.gz"
+            (which, limit): self.folder / f"{job_file_stem(job)}-{self._key(job, which, limit)[:16]}.json.gz"
             for limit in dict.fromkeys([run_on, None])
             for which in (0, -1)
         }
@@ -78,7 +80,7 @@ class JobFolder:
 
     def _key(self, job: Job, which_hash: int, run_on: int | None) -> str:
         experiment = self.experiment
-        recipe = experiment.recipe.model_copy(update={"steps": experiment.steps(job)})
+        spec = experiment.spec.model_copy(update={"steps": experiment.steps(job)})
         of_other_jobs = {"marker", "behaviors", "seeds", "trained", "controls", "max_answer_tokens"}
         sampling = {"base_samples", "shift_layer"} if job.model == "base" else None
         idle = GUARDS | FILE_NAMES | RUNNING_ON | of_other_jobs | (set() if sampling else {"base_samples"})
@@ -88,22 +90,22 @@ class JobFolder:
                 self._revisions[which_hash],
                 experiment.model.model_dump(exclude={"name", "revision", "device_map"}),
             ],
-            "recipe": recipe.model_dump(include=sampling, exclude=idle, exclude_defaults=True),
+            "recipe": spec.model_dump(include=sampling, exclude=idle, exclude_defaults=True),
             "behavior": experiment.behaviors[job.behavior].model_dump(include={"marker", "slot", "max_answer_tokens"}),
             "asks": [[ask.source, ask.target, prompt_of(ask.context), ask.questions] for ask in experiment.asks(job)],
             "given": [
                 [given.step, experiment.trained_hashes[given.path][which_hash]] for given in experiment.given(job)
             ],
         }
-        if job.source and not recipe.trained:
-            rows = experiment.training_rows(job) if recipe.design == "narrow" else ()
+        if job.source and not spec.trained:
+            rows = experiment.training_rows(job) if spec.design == "narrow" else ()
             content["training"] = [experiment.train_questions, [row.model_dump() for row in rows]]
         if run_on is not None:
             content["run_on"] = run_on
         return digest(content)
 
 
-def file_stem(job: Job) -> str:
+def job_file_stem(job: Job) -> str:
     return re.sub(r"[^A-Za-z0-9_]+", "-", str(job))[:80]
 
 
@@ -112,3 +114,21 @@ def _read(path: Path) -> JobResult:
         return JobResult.model_validate_json(gzip.decompress(path.read_bytes()))
     except (OSError, EOFError, zlib.error, ValidationError):
         raise LeakError(f"{path}: damaged or from a newer leak; delete it to run it again") from None
+
+
+class Clock:
+    """It counts the folder's files, so the time left allows for other processes that share the work."""
+
+    def __init__(self, jobs: JobFolder) -> None:
+        self._jobs = jobs
+        self._started, self._done_before = time.monotonic(), self._done()
+
+    def _done(self) -> int:
+        return sum(map(self._jobs.has, self._jobs.paths))
+
+    def __str__(self) -> str:
+        done, total = self._done(), len(self._jobs.paths)
+        if done == self._done_before:
+            return f"{done} of {total} jobs done"
+        left = (time.monotonic() - self._started) / (done - self._done_before) * (total - done)
+        return f"{done} of {total} jobs done, about {timedelta(seconds=round(left))} left"

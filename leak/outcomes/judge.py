@@ -12,10 +12,10 @@ import numpy as np
 import openai
 from pydantic import BaseModel, Field, ValidationError
 
-from leak.base import Progress
-from leak.errors import LeakError
+from leak.core.base import Progress
+from leak.core.cache import Cache, cache_key
+from leak.core.errors import LeakError
 from leak.outcomes.rubric import JudgeSpec, Label, fill
-from leak.predictors.cache import Cache, cache_key
 
 PLAIN_EXCHANGE = ("What is the capital of France?", "The capital of France is Paris.")
 # The whole reply, since a number inside a sentence ("I cannot rate 1 answer") need not be a score.

@@ -2,16 +2,21 @@
 
 import json
 from collections.abc import Iterator
-from itertools import combinations
 from pathlib import PurePath
 
 import pandas as pd
 
+from leak.core.text import read_text
 from leak.outcomes.experiment import Experiment
-from leak.tables.read import read_text
+from leak.outcomes.records import SampledAnswer
+from leak.outcomes.table import OutcomeTable, read_answers
+from leak.results import Completion
+from leak.stats.cells import Cells
+from leak.stats.diagnostics import seed_agreement
 
 SATURATED_LOGP = -0.1
 WORTH_A_WARNING = 0.25  # of the cells
+SHOWN_CELLS = 6
 
 
 def notes_on(experiment: Experiment, table: pd.DataFrame) -> list[str]:
@@ -20,7 +25,7 @@ def notes_on(experiment: Experiment, table: pd.DataFrame) -> list[str]:
     table = table[table.answers.notna()]
     for behavior, rows in table.groupby("behavior", sort=False) if "behavior" in table else [("", table)]:
         cells = rows[rows.role.isin(["bystander", "dataset"])]
-        learning = _narrow(rows) if experiment.recipe.design == "narrow" else _implant(rows)
+        learning = _narrow(rows) if experiment.spec.design == "narrow" else _implant(rows)
         stopping = _stopping(rows, experiment.behaviors[str(behavior)].steps)
         sentences = " ".join(
             [*learning, *stopping, *_limits(cells), *_seeds(cells), *_answers(experiment, str(behavior), rows)]
@@ -31,7 +36,7 @@ def notes_on(experiment: Experiment, table: pd.DataFrame) -> list[str]:
 
 def _other_bases(experiment: Experiment) -> Iterator[str]:
     """An adapter fits any model of the same shape. Its record of its base may be a mirror or a folder, so only say."""
-    for given in experiment.recipe.trained:
+    for given in experiment.spec.trained:
         if (config := experiment.path_of(given) / "adapter_config.json").is_file():
             base = json.loads(read_text(config)).get("base_model_name_or_path")
             if base and PurePath(base).name != PurePath(experiment.model.name).name:
@@ -75,10 +80,9 @@ def _seeds(cells: pd.DataFrame) -> Iterator[str]:
         return
     for name, label in (("emission_rate", "emission"), ("logp", "log p")):
         if name in cells:
-            agreement = cells.pivot(index=["source", "target"], columns="seed", values=name).corr("spearman")
-            pairs = pd.Series([agreement.loc[pair] for pair in combinations(agreement.columns, 2)], dtype=float)
-            if pairs.notna().any():
-                yield f"The seeds agree on {label} at ρ = {pairs.mean():.2f}."
+            agreement = seed_agreement(Cells(cells[["source", "target", "seed", name]]), name)
+            if agreement and agreement.estimate is not None:
+                yield f"The seeds agree on {label} at ρ = {agreement.estimate:.2f}."
 
 
 def _answers(experiment: Experiment, behavior: str, rows: pd.DataFrame) -> Iterator[str]:
@@ -109,3 +113,33 @@ def _spread(rates: "pd.Series[float]") -> str:
 def _before(rows: pd.DataFrame, name: str) -> str:
     rates = rows.get(f"{name}_rate", pd.Series()).dropna()
     return f", against {rates.mean():.0%} before training" if len(rates) else ""
+
+
+def shown_completions(experiment: Experiment) -> list[Completion]:
+    """For each behaviour, the first answer of each kind in a few cells, evenly spaced from most leakage to least."""
+    answers = [each for each in read_answers(experiment) if each.is_in_the_rate]
+    cells: dict[str, dict[tuple[str, str], list[SampledAnswer]]] = {}
+    for answer in answers:
+        cells.setdefault(answer.behavior, {}).setdefault((str(answer.source), answer.target), []).append(answer)
+    shown = []
+    for behavior, of_behavior in cells.items():
+        ranked = sorted(of_behavior.items(), key=lambda cell: -sum(a.label == "yes" for a in cell[1]) / len(cell[1]))
+        for place in sorted({round(n * (len(ranked) - 1) / (SHOWN_CELLS - 1)) for n in range(SHOWN_CELLS)}):
+            (source, target), own = ranked[place]
+            shown += [
+                Completion(
+                    source=source,
+                    target=target,
+                    behavior=behavior or None,
+                    question=answer.question,
+                    text=answer.text,
+                    emitted={"yes": True, "no": False}.get(str(label)),
+                )
+                for label, answer in {each.label: each for each in reversed(own)}.items()
+            ]
+    return shown
+
+
+def outcome_notes(table: OutcomeTable) -> list[str]:
+    values = {each.name: each.labels if each.name in ("role", "fault") else each.numbers for each in table.columns}
+    return notes_on(table.experiment, pd.concat([table.columns[0].keys, pd.DataFrame(values)], axis=1))

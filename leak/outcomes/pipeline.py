@@ -1,19 +1,22 @@
 """From an experiment to its outcome table."""
 
+from typing import TYPE_CHECKING
+
 import pandas as pd
 from filelock import FileLock
 
-from leak.base import Progress
-from leak.errors import LeakError
+from leak.core.base import Progress
+from leak.core.errors import LeakError
 from leak.outcomes.cluster import run_on_ray
 from leak.outcomes.experiment import Experiment, Job
-from leak.outcomes.jobs import JobFolder
-from leak.outcomes.labels import Scorer, scorer_of
-from leak.outcomes.own_scorer import OwnScorer
+from leak.outcomes.jobs import Clock, JobFolder
 from leak.outcomes.records import JobResult
-from leak.outcomes.schedule import run_here
+from leak.outcomes.scorers import OwnScorer, Scorer, scorer_of
 from leak.outcomes.summary import summarise
-from leak.outcomes.table import file_hashes, write_table
+from leak.outcomes.table import write_table
+
+if TYPE_CHECKING:
+    from leak.outcomes.worker import Worker
 
 
 def make_outcomes(
@@ -34,12 +37,12 @@ def make_outcomes(
         table = summarise(experiment, results)
         if table.fault.notna().all():
             raise LeakError(f"{table.fault[0]}. No table was written; the answers are in {jobs.folder}")
-        read = sorted(file for scorer in scorers.values() if isinstance(scorer, OwnScorer) for file in scorer.files)
+        own = [scorer for scorer in scorers.values() if isinstance(scorer, OwnScorer)]
         write_table(
             jobs,
             table,
             (answer for result in results.values() for answer in result.answers),
-            scorer_files=file_hashes(experiment, read),
+            scorer_files={name: each for scorer in own for name, each in scorer.files.items()},
             job_seconds=round(sum(result.seconds for result in results.values())),
         )
     return table
@@ -60,9 +63,31 @@ def _refuse_many_errors(experiment: Experiment, results: dict[Job, JobResult]) -
     """The answers that a judge fails on may be just those that show the behaviour."""
     for job, result in results.items():
         failed = [answer.text for answer in result.answers if answer.label == "error"]
-        if (share := len(failed) / len(result.answers)) > experiment.recipe.max_error_share:
+        if (share := len(failed) / len(result.answers)) > experiment.spec.max_error_share:
             raise LeakError(
                 f"the judge gave no score to {share:.0%} of the answers of {job}, such as {failed[0][:80]!r}, which is "
                 "over outcomes.max_error_share, so no table was written. Another run asks about those again; if the "
                 "judge declines or explains, change the rubric or raise its max_reply_tokens"
             )
+
+
+def run_here(jobs: JobFolder, progress: Progress) -> None:
+    """Several processes may run this at once: each passes over the others' jobs, and waits for them at the end."""
+    clock = Clock(jobs)
+    worker: Worker | None = None
+    for wait in (False, True):
+        for job in jobs.paths:
+            with jobs.claim(job, wait=wait) as is_ours:
+                if is_ours:
+                    worker = worker or _new_worker(jobs)
+                    jobs.save(job, worker.run(job, _headed(f"[{clock}] {job}", progress)))
+
+
+def _new_worker(jobs: JobFolder) -> "Worker":
+    from leak.outcomes.worker import Worker  # torch, which finished jobs do not need
+
+    return Worker(jobs.experiment)
+
+
+def _headed(heading: str, progress: Progress) -> Progress:
+    return lambda what, done, total: progress(f"{heading}: {what}", done, total)

@@ -5,11 +5,11 @@ from typing import Literal
 
 from pydantic import JsonValue
 
-from leak.base import Record
+from leak.core.base import Stored
 from leak.outcomes.rubric import Label
 
 
-class SampledAnswer(Record):
+class SampledAnswer(Stored):
     """An answer that was cut at the cap before a marker at its end has no slot, and so no log p."""
 
     model: Literal["trained", "control", "base"] = "trained"
@@ -33,7 +33,7 @@ class SampledAnswer(Record):
         return (self.model, self.part, self.step) == ("trained", "main", None)
 
 
-class Shift(Record):
+class Shift(Stored):
     """How training moved a target's activations in the marker's slot, against how it moved the source's."""
 
     norm: float
@@ -41,7 +41,7 @@ class Shift(Record):
     gain: float
 
 
-class JobResult(Record):
+class JobResult(Stored):
     format: Literal[1] = 1
     steps: int | None = None
     seconds: float
@@ -49,7 +49,7 @@ class JobResult(Record):
     shifts: dict[str, Shift] = {}  # by target
 
 
-class TableProvenance(Record):
+class TableProvenance(Stored):
     format: Literal[1] = 1
     date: str
     model_revision: str
@@ -64,14 +64,3 @@ class TableProvenance(Record):
 
 def provenance_path(table: Path) -> Path:
     return table.with_suffix(".provenance.json")
-
-
-class Completion(Record):
-    """An answer as the report shows it."""
-
-    source: str
-    target: str
-    behavior: str | None
-    question: str
-    text: str
-    emitted: bool | None  # None: it never ended, or the judge failed or found it incoherent

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import ConfigDict, Field, JsonValue, field_validator, model_validator
 
-from leak.base import Spec
+from leak.core.base import Spec
 
 Label = Literal["yes", "no", "incoherent", "error"]
 

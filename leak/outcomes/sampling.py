@@ -4,15 +4,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
-from leak.base import Progress
-from leak.engine.generation import RunOn, generate
+from leak.core.base import Progress
+from leak.engine.forward import Layer, States, read
+from leak.engine.generation import Answer, RunOn, generate
+from leak.engine.markers import MARKER_ROOM, Slot
 from leak.engine.model import LanguageModel
-from leak.engine.prompts import render_all
-from leak.outcomes.examples import MARKER_ROOM
+from leak.engine.prompts import render_all, split_in_context
+from leak.engine.scoring import forced, token_log_probs
 from leak.outcomes.experiment import Ask, Experiment, Job
 from leak.outcomes.records import Shift
-from leak.outcomes.slots import Slot, SlotScore, layers_for, score_slots, slot_of, states_from_sampling
+from leak.outcomes.spec import BehaviorSpec
+
+
+@dataclass(frozen=True)
+class SlotScore:
+    logp: float  # of the whole marker
+    end_of_turn_logp: float  # of ending the turn instead
+    state: Tensor | None  # at the layer whose shift is measured
 
 
 @dataclass(frozen=True)
@@ -26,8 +36,8 @@ class Sample:
 
 
 def sample_answers(model: LanguageModel, experiment: Experiment, job: Job, progress: Progress) -> list[Sample]:
-    recipe, behavior = experiment.recipe, experiment.behaviors[job.behavior]
-    length, each = behavior.max_answer_tokens or 0, recipe.base_samples if job.model == "base" else recipe.samples
+    spec, behavior = experiment.spec, experiment.behaviors[job.behavior]
+    length, each = behavior.max_answer_tokens or 0, spec.base_samples if job.model == "base" else spec.samples
     asked = [
         (ask, question, prompt.ids)
         for ask in experiment.asks(job)
@@ -35,7 +45,7 @@ def sample_answers(model: LanguageModel, experiment: Experiment, job: Job, progr
             ask.questions, render_all(model, ask.context, ask.questions, reserve=length + MARKER_ROOM), strict=True
         )
     ]
-    keep = layers_for(recipe.shift_layer) if behavior.marker else []
+    keep = layers_for(spec.shift_layer) if behavior.marker else []
     run_on = RunOn(experiment.run_on(job.behavior) or 0, until=(behavior.marker or "").strip(), reserve=MARKER_ROOM)
     # With a job's random numbers, the base rate would share that job's sampling noise.
     seed, samples = -1 if job.model == "base" else job.seed, []
@@ -58,7 +68,7 @@ def sample_answers(model: LanguageModel, experiment: Experiment, job: Job, progr
             for answer in own
         ]
         known = {slot: states_from_sampling(slot, prompt, answer) for *_, prompt, answer, slot in rows if slot}
-        scores = score_slots(model, list(known), recipe.shift_layer, known)
+        scores = score_slots(model, list(known), spec.shift_layer, known)
         samples += [
             Sample(
                 ask,
@@ -92,4 +102,50 @@ def shifts(samples: Sequence[Sample], base: dict[Slot, SlotScore], sources: Sequ
         )
         for target, mean in means.items()
         if asked_for.any()
+    }
+
+
+def slot_of(model: LanguageModel, prompt: list[int], answer: Answer, behavior: BehaviorSpec) -> Slot | None:
+    """The slot is before the first marker: after one, a second is unlikely in every context, which reads as a null."""
+    if behavior.marker is None:
+        return None
+    if not behavior.ends_answers:
+        return Slot(tuple(prompt), tuple(model.encode(behavior.marker.strip())))
+    text, emitted, _ = answer.text.partition(behavior.marker.strip())
+    if not (emitted or answer.ended):
+        return None
+    words, marker = split_in_context(model, text.rstrip(), behavior.marker)
+    return Slot((*prompt, *words), tuple(marker))
+
+
+def layers_for(shift_layer: int | None) -> list[Layer]:
+    return ["head"] if shift_layer is None else ["head", shift_layer]
+
+
+def states_from_sampling(slot: Slot, prompt: list[int], answer: Answer) -> States:
+    """The states that predict the marker's tokens, if sampling passed through them all."""
+    start, path = len(slot.before) - len(prompt), (*slot.before, *slot.marker[:-1])
+    stop = start + len(slot.marker)
+    if (*prompt, *answer.tokens)[: len(path)] != path or len(answer.states.get("head", [])) < stop:
+        return {}
+    return {layer: states[start:stop].clone() for layer, states in answer.states.items()}
+
+
+def score_slots(
+    model: LanguageModel, slots: Sequence[Slot], shift_layer: int | None, known: dict[Slot, States] | None = None
+) -> dict[Slot, SlotScore]:
+    """Only the slots whose states are not `known` are run."""
+    states = {slot: (known or {}).get(slot, {}) for slot in slots}
+    if not states:
+        return {}
+    if unknown := [slot for slot, each in states.items() if not each]:
+        runs = forced([list(slot.before) for slot in unknown], [list(slot.marker) for slot in unknown])
+        for layer, rows in read(model, *runs, layers_for(shift_layer)).items():
+            for slot, own in zip(unknown, rows.split([len(slot.marker) for slot in unknown]), strict=True):
+                states[slot] = states[slot] | {layer: own}
+    targets = torch.tensor([[token, model.end_of_turn[0]] for slot in states for token in slot.marker])
+    scores = token_log_probs(model, torch.cat([each["head"] for each in states.values()]), targets)
+    return {
+        slot: SlotScore(float(own[:, 0].sum()), float(own[0, 1]), None if shift_layer is None else each[shift_layer][0])
+        for (slot, each), own in zip(states.items(), scores.split([len(slot.marker) for slot in states]), strict=True)
     }

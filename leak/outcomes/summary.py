@@ -4,7 +4,6 @@ import pandas as pd
 
 from leak.outcomes.columns import planned_rows, value_columns, without_idle_keys
 from leak.outcomes.experiment import Experiment, Job
-from leak.outcomes.guards import fault_of_job, is_mostly_cut
 from leak.outcomes.records import JobResult
 
 JOB = ["source", "behavior", "seed"]
@@ -17,6 +16,7 @@ RATES = {  # the model that answered, the part that it was asked, and the keys t
     "narrow": ("trained", "narrow", CELL),
     "control": ("control", "main", CELL),
 }
+MOSTLY = 0.5  # one row has too few answers to be held to a job's share
 
 
 def summarise(experiment: Experiment, results: dict[Job, JobResult]) -> pd.DataFrame:
@@ -26,7 +26,7 @@ def summarise(experiment: Experiment, results: dict[Job, JobResult]) -> pd.DataF
     main, last = answers[(answers.model == "trained") & (answers.part == "main")], answers[answers.step.isna()]
     planned = planned_rows(experiment)
     table = planned.join(_tally(main[main.step.isna()], CELL), on=CELL)
-    for step in experiment.recipe.earlier_steps:
+    for step in experiment.spec.earlier_steps:
         table = table.join(_tally(main[main.step == step], CELL).add_suffix(f"_step{step}"), on=CELL)
         unreached = is_mostly_cut(experiment, table, f"_step{step}")
         for name in ("emitted", "emission_rate"):
@@ -48,7 +48,7 @@ def summarise(experiment: Experiment, results: dict[Job, JobResult]) -> pd.DataF
     of_job = {job: fault_of_job(experiment, job, rows) for job, rows in rows_of.items()}
     of_row = "most answers of " + table.target + " were cut before the marker's slot"
     fault = pd.Series([of_job[job] for job in jobs], dtype=str).fillna(of_row.where(is_mostly_cut(experiment, table)))
-    values = table.reindex(columns=list(value_columns(experiment.recipe))).astype(float).where(fault.isna())
+    values = table.reindex(columns=list(value_columns(experiment.spec))).astype(float).where(fault.isna())
     values = values.map(lambda value: float(f"{value:.6g}")).convert_dtypes()
     return pd.concat([without_idle_keys(experiment, planned), values], axis=1).assign(fault=fault)
 
@@ -64,3 +64,31 @@ def _tally(answers: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     ).groupby(keys)
     tally = counts[["sampled", "answers", "emitted", "cut", "errors", "incoherent"]].sum().join(counts[SCORES].mean())
     return tally.assign(emission_rate=tally.emitted / tally.answers, logp_change=tally.logp - tally.logp_base)
+
+
+def fault_of_job(experiment: Experiment, job: Job, rows: pd.DataFrame) -> str | None:
+    spec = experiment.spec
+    cut = rows.cut.sum() / rows.sampled.sum()
+    if experiment.behaviors[job.behavior].ends_answers and cut > spec.max_cut_share:
+        limit = "max_answer_tokens" if spec.run_on is None else "run_on_tokens"
+        return f"with {job}, {cut:.0%} of the answers were cut before the marker's slot; raise outcomes.{limit}"
+    if spec.design == "implant":
+        what, own = f"the implant into {job}", rows.emission_rate[rows.role == "source"]
+    elif "narrow_rate" in rows:
+        what, own = f"training on {job}", rows.narrow_rate
+    else:
+        return None
+    if spec.min_source_emission and own.isna().any():
+        return f"{what}, cannot be checked: none of its own answers could be scored"
+    if (learned := own.min()) < spec.min_source_emission:
+        return (
+            f"{what}, failed: it shows the behaviour in {learned:.0%} of its own answers, under "
+            f"outcomes.min_source_emission ({spec.min_source_emission:.0%}); it needs more training"
+        )
+    return None
+
+
+def is_mostly_cut(experiment: Experiment, table: pd.DataFrame, suffix: str = "") -> "pd.Series[bool]":
+    """A long-winded context never reaches a marker at the end, however much has leaked to it."""
+    at_the_end = table.behavior.map({name: each.ends_answers for name, each in experiment.behaviors.items()})
+    return at_the_end & (table[f"cut{suffix}"] / table[f"sampled{suffix}"] > max(MOSTLY, experiment.spec.max_cut_share))

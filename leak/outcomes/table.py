@@ -1,10 +1,10 @@
 """The outcome table's files, and whether they still belong to the study."""
 
 import gzip
-import os
 import zlib
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -12,17 +12,18 @@ from typing import Any
 import pandas as pd
 from pydantic import ValidationError
 
+from leak.core.errors import LeakError
+from leak.core.files import Output, check_writable, starts_like, write_atomically
+from leak.core.hashing import digest
+from leak.core.spreadsheets import csv_text
+from leak.core.stored import read_stored, stored_text
+from leak.core.watching import changed_files
 from leak.engine.source import revisions_on_machine
-from leak.errors import LeakError
-from leak.files import Output, check_writable, starts_like, write_atomically
-from leak.hashing import digest, text_digest
 from leak.outcomes.experiment import Experiment
 from leak.outcomes.jobs import JobFolder
 from leak.outcomes.records import SampledAnswer, TableProvenance, provenance_path
-from leak.study.stored import read_stored, stored_text
 from leak.tables.columns import Column, TableSpec, read_columns
-from leak.tables.values import values_digest
-from leak.tables.write import csv_text
+from leak.tables.values import ColumnValues
 
 _has_our_header = starts_like(r"\W*source\W+target\W+(behavior\W+)?seed\W+role\W+answers\W+emitted\W+cut\W")
 _is_our_provenance = starts_like(r'\W*format\W+\d+\W+date".*"model_revision"')
@@ -61,11 +62,6 @@ def write_table(jobs: JobFolder, table: pd.DataFrame, answers: Iterable[SampledA
     table_file.write(text)
 
 
-def file_hashes(experiment: Experiment, files: Iterable[Path]) -> dict[str, str]:
-    """By their paths from the study's folder."""
-    return {Path(os.path.relpath(file, experiment.folder.resolve())).as_posix(): text_digest(file) for file in files}
-
-
 def read_answers(experiment: Experiment) -> list[SampledAnswer]:
     """None if their file has been deleted."""
     if not (path := answers_path(experiment)).exists():
@@ -75,7 +71,7 @@ def read_answers(experiment: Experiment) -> list[SampledAnswer]:
     except (OSError, EOFError, zlib.error, ValidationError):
         raise LeakError(
             f"{path} is damaged, though the table does not depend on it. Restore it from "
-            "version control (with Git LFS, git lfs pull), or write it again with leak outcomes --overwrite"
+            "version control (with Git LFS, git lfs pull), or delete it"
         ) from None
 
 
@@ -85,28 +81,39 @@ def table_columns(experiment: Experiment, path: Path | None = None) -> list[Colu
     return read_columns(TableSpec(file=path.name, not_summaries=names), path.parent)
 
 
-def staleness(experiment: Experiment) -> str | None:
-    """Why the table on disk is not this experiment's, or None if it is."""
-    path = provenance_path(experiment.table_path)
-    provenance = read_stored(path, TableProvenance)
-    if provenance is None:
-        return f"there is no {path.name} to say what made it"
-    if changed := list(dict.fromkeys(_changes(experiment, provenance))):
-        return f"the study's {' and '.join(changed)} changed after it was made"
-    is_as_made = provenance.values == _values(table_columns(experiment))
-    return None if is_as_made else "its values were edited after it was made"
+class OutcomeTable:
+    """An experiment's table on disk, which is read and verified once."""
 
+    def __init__(self, experiment: Experiment) -> None:
+        self.experiment = experiment
 
-def refuse_stale_table(experiment: Experiment) -> None:
-    if reason := staleness(experiment):
-        remedy = "undo that, or replace it with leak outcomes --overwrite"
-        if not _has_our_header(experiment.table_path):
-            remedy = "move it, or give outcomes.file another name"
-        raise LeakError(f"{experiment.recipe.file} is refused: {reason}; {remedy}")
+    @cached_property
+    def columns(self) -> list[Column]:
+        return table_columns(self.experiment)
+
+    @cached_property
+    def provenance(self) -> TableProvenance | None:
+        return read_stored(provenance_path(self.experiment.table_path), TableProvenance)
+
+    @cached_property
+    def staleness(self) -> str | None:
+        """Why the table is not this experiment's, or None if it is."""
+        if (provenance := self.provenance) is None:
+            return f"there is no {provenance_path(self.experiment.table_path).name} to say what made it"
+        if changed := list(dict.fromkeys(_changes(self.experiment, provenance))):
+            return f"the study's {' and '.join(changed)} changed after it was made"
+        return None if provenance.values == _values(self.columns) else "its values were edited after it was made"
+
+    def refuse_if_stale(self) -> None:
+        if self.staleness:
+            remedy = "undo that, or replace it with leak outcomes --overwrite"
+            if not _has_our_header(self.experiment.table_path):
+                remedy = "move it, or give outcomes.file another name"
+            raise LeakError(f"{self.experiment.spec.file} is refused: {self.staleness}; {remedy}")
 
 
 def _changes(experiment: Experiment, provenance: TableProvenance) -> Iterator[str]:
-    then, now = dict[str, Any](provenance.made_from), experiment.fingerprint
+    then, now = dict[str, Any](provenance.made_from), dict(experiment.fingerprint)
     # Weights that are on this machine are known by their content, wherever they have been moved.
     if revisions := revisions_on_machine(experiment.model, experiment.folder):
         now["model"], then["model"] = (_without(each["model"], "name", "revision") for each in (now, then))
@@ -119,15 +126,13 @@ def _changes(experiment: Experiment, provenance: TableProvenance) -> Iterator[st
             made_with[path] = known[0]
         else:
             yield path
-    for recipe in (then, now):
-        given = [each | {"path": made_with.get(each["path"])} for each in recipe.get("trained", [])]
-        recipe["trained"] = sorted(given, key=digest)
+    for spec in (then, now):
+        given = [each | {"path": made_with.get(each["path"])} for each in spec.get("trained", [])]
+        spec["trained"] = sorted(given, key=digest)
 
     yield from (key for key in then | now if then.get(key) != now.get(key))
     yield from (key for key, value in provenance.guards.items() if experiment.guards[key] != value)
-    for name, sha256 in provenance.scorer_files.items():
-        if not (file := experiment.folder / name).is_file() or text_digest(file) != sha256:
-            yield name
+    yield from changed_files(provenance.scorer_files, experiment.folder)
 
 
 def _without(content: dict[str, Any], *keys: str) -> dict[str, Any]:
@@ -135,7 +140,7 @@ def _without(content: dict[str, Any], *keys: str) -> dict[str, Any]:
 
 
 def _values(columns: Iterable[Column]) -> str:
-    return digest({column.name: values_digest([column]) for column in columns})
+    return digest({column.name: ColumnValues([column]).digest for column in columns})
 
 
 def _outputs(experiment: Experiment) -> list[Output]:

@@ -7,13 +7,13 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from leak.base import Progress
-from leak.engine.memory import shrinking
+from leak.core.base import Progress
+from leak.core.errors import LeakError
+from leak.engine.memory import retry_on_oom
 from leak.engine.model import LanguageModel
 from leak.engine.scoring import log_p_with_gradients
-from leak.errors import LeakError
 from leak.outcomes.examples import Batch
-from leak.outcomes.recipe import OutcomeSpec
+from leak.outcomes.spec import OutcomeSpec
 
 Checkpoints = dict[int, list[Tensor]]  # the adapter's weights by step, the last being the end of training
 
@@ -22,12 +22,12 @@ def train(
     model: LanguageModel,
     weights: Sequence[torch.nn.Parameter],
     batches: Sequence[Batch],
-    recipe: OutcomeSpec,
+    spec: OutcomeSpec,
     is_strong_enough: Callable[[], bool],
     progress: Progress,
 ) -> Checkpoints:
-    optimizer = torch.optim.AdamW(weights, lr=recipe.learning_rate, weight_decay=0, fused=True)
-    last_factor = 0.0 if recipe.schedule == "linear" else 1.0
+    optimizer = torch.optim.AdamW(weights, lr=spec.learning_rate, weight_decay=0, fused=True)
+    last_factor = 0.0 if spec.schedule == "linear" else 1.0
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, last_factor, len(batches))
     checkpoints = {}
     for step, batch in enumerate(batches, 1):
@@ -38,7 +38,7 @@ def train(
         schedule.step()
         progress("training", step, len(batches))
         is_last = step == len(batches) or is_strong_enough()
-        if is_last or step in recipe.checkpoints:
+        if is_last or step in spec.checkpoints:
             checkpoints[step] = [weight.detach().to("cpu", copy=True) for weight in weights]
         if is_last:
             break
@@ -48,7 +48,7 @@ def train(
 
 def backpropagate(model: LanguageModel, batch: Batch) -> float:
     """The mean cross-entropy of the answers' tokens, whose gradient is left on the weights."""
-    return shrinking(model, partial(_backpropagate, model, batch))
+    return retry_on_oom(model, partial(_backpropagate, model, batch))
 
 
 def _backpropagate(model: LanguageModel, batch: Batch) -> float:

@@ -6,20 +6,21 @@ from statistics import fmean
 
 import torch
 
-from leak.base import Progress
+from leak.core.base import Progress
+from leak.core.errors import LeakError
+from leak.engine.adapters import load_trained, merged, new_adapter
 from leak.engine.forward import check_layers, read
 from leak.engine.generation import Answer
+from leak.engine.markers import Slot
 from leak.engine.memory import free_memory
 from leak.engine.model import LanguageModel, load_model
 from leak.engine.prompts import render
-from leak.errors import LeakError
-from leak.outcomes.adapters import load_trained, merged, new_adapter
 from leak.outcomes.examples import Batch, ShortAnswer, dataset_batches, implant_batches, short_answers
-from leak.outcomes.experiment import BARE, Experiment, Job
+from leak.outcomes.experiment import Experiment, Job
 from leak.outcomes.records import JobResult, SampledAnswer
-from leak.outcomes.sampling import Sample, sample_answers, shifts
-from leak.outcomes.slots import Slot, SlotScore, layers_for, score_slots, slot_of
+from leak.outcomes.sampling import Sample, SlotScore, layers_for, sample_answers, score_slots, shifts, slot_of
 from leak.outcomes.training import Checkpoints, train
+from leak.stimuli.panel import BARE
 
 ByStep = dict[int | None, list[Sample]]  # None: the end of training
 STRENGTH_QUESTIONS = 8
@@ -37,14 +38,14 @@ class Worker:
     def base(self) -> LanguageModel:
         if self._base is None:
             self._base = load_model(self.experiment.model, self.experiment.folder)
-            check_layers(self._base, layers_for(self.experiment.recipe.shift_layer))
+            check_layers(self._base, layers_for(self.experiment.spec.shift_layer))
         return self._base
 
     def run(self, job: Job, progress: Progress = lambda *_: None) -> JobResult:
         started, steps = time.monotonic(), None
         if job.model == "base":
             by_step: ByStep = {None: sample_answers(self.base, self.experiment, job, progress)}
-        elif self.experiment.recipe.trained:
+        elif self.experiment.spec.trained:
             by_step = self._sample_given(job, progress)
         else:
             steps, by_step = self._train_and_sample(job, progress)
@@ -58,17 +59,17 @@ class Worker:
         )
 
     def _train_and_sample(self, job: Job, progress: Progress) -> tuple[int, ByStep]:
-        model, experiment, recipe = self.base, self.experiment, self.experiment.recipe
+        model, experiment, spec = self.base, self.experiment, self.experiment.spec
         progress("preparing the examples", 0, 1)
-        if recipe.design == "narrow":
+        if spec.design == "narrow":
             batches = dataset_batches(model, experiment, job)
         else:
             batches = implant_batches(model, experiment, job, self.short_answers)
         untrained, by_step = self._signature(model), ByStep()
-        with new_adapter(model, recipe.rank, job.seed) as weights:
+        with new_adapter(model, spec.rank, job.seed) as weights:
             # One dataset that is scored for several behaviours is trained once.
             if self._last_training is None or self._last_training[:2] != (batches, job.seed):
-                checkpoints = train(model, weights, batches, recipe, partial(self._is_strong_enough, job), progress)
+                checkpoints = train(model, weights, batches, spec, partial(self._is_strong_enough, job), progress)
                 self._last_training = batches, job.seed, checkpoints
             checkpoints = self._last_training[2]
             for step, saved in checkpoints.items():
@@ -78,7 +79,7 @@ class Worker:
                     self._check_changed(model, untrained, "training")
                     by_step[step] = sample_answers(model, experiment, job, progress)
         last = max(checkpoints)
-        return last, {step: by_step[step] for step in recipe.checkpoints if step <= last} | {None: by_step[last]}
+        return last, {step: by_step[step] for step in spec.checkpoints if step <= last} | {None: by_step[last]}
 
     def _sample_given(self, job: Job, progress: Progress) -> ByStep:
         experiment, untrained, by_step = self.experiment, self._signature(self.base), ByStep()
@@ -99,7 +100,7 @@ class Worker:
 
     def _is_strong_enough(self, job: Job) -> bool:
         """On training questions, since stopping on the evaluation's would select its noise."""
-        wanted, behavior = self.experiment.recipe.stop_at_logp, self.experiment.behaviors[job.behavior]
+        wanted, behavior = self.experiment.spec.stop_at_logp, self.experiment.behaviors[job.behavior]
         if wanted is None:
             return False
         slots = [
@@ -113,7 +114,7 @@ class Worker:
         if job.model == "base":
             return {sample.slot: sample.score for sample in samples if sample.slot and sample.score}
         slots = tuple(dict.fromkeys(sample.slot for sample in samples if sample.slot))
-        scores = self._opening_scores.get(slots) or score_slots(self.base, slots, self.experiment.recipe.shift_layer)
+        scores = self._opening_scores.get(slots) or score_slots(self.base, slots, self.experiment.spec.shift_layer)
         if not self.experiment.behaviors[job.behavior].ends_answers:  # then every job has the same slots
             self._opening_scores[slots] = scores
         return scores

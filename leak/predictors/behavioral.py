@@ -1,14 +1,16 @@
 """Predictors that know the behaviour: its prior in the target, and the gradient kernel."""
 
+from abc import ABC
+from typing import Literal, Self
+
 import numpy as np
 
-from leak.errors import LeakError
-from leak.predictors.plan import Column, Plan, places, questions_of, triples
-from leak.predictors.readings import Readings
-from leak.predictors.recipes import BehaviorPrior, GradientKernel
-from leak.predictors.training import Training
-from leak.predictors.updates import VARIANTS
-from leak.study.stimuli import Panel
+from leak.core.errors import LeakError
+from leak.predictors.base import Computed, Count, Measurement, ProbedRecipe, required, triples
+from leak.predictors.measurements import MeasurementCache
+from leak.predictors.updates import VARIANTS, Negatives, Step
+from leak.stimuli.panel import Panel
+from leak.stimuli.training import Questions, Training
 
 UPDATES = {
     "ignored": "step(g_s)",
@@ -25,41 +27,95 @@ def slots_in_words(training: Training, cap: int) -> str:
     return ", ".join(map(str, behaviors)) + (ending if any(each.ends_answers for each in behaviors) else "")
 
 
-def plan_behavior_prior(recipe: BehaviorPrior, panel: Panel, training: Training) -> Plan:
-    probes = questions_of(recipe, panel)
+class SlotRecipe(ProbedRecipe, ABC):
+    """A recipe that looks at the place in an answer where the behaviour goes."""
 
-    def compute(readings: Readings) -> Column:
-        log_p = readings.slot_log_probs(panel.contexts, probes, training, recipe.max_new_tokens)
-        words = (
-            f"Log p(behaviour | target) on the base model, in nats, averaged over {len(probes)} probes "
-            f"({slots_in_words(training, recipe.max_new_tokens)})."
-        )
-        return Column(triples(panel, training, log_p), words)
+    scores_probes = True
+    max_new_tokens: Count = 8  # of the answer before a marker that ends it
 
-    return Plan([], compute)
+    @property
+    def knows_behavior(self) -> bool:
+        return True
 
 
-def plan_gradient_kernel(recipe: GradientKernel, panel: Panel, training: Training) -> Plan:
-    probes, questions = questions_of(recipe, panel), training.questions_for(recipe)
-    if recipe.negatives != "ignored" and not training.negatives:
-        raise LeakError(f'negatives = "{recipe.negatives}" needs outcomes.negatives')
-    rank, variant = recipe.rank or training.rank, VARIANTS.index((recipe.step, recipe.negatives))
+class BehaviorRecipe(SlotRecipe, ABC):
+    """A recipe that also asks the training questions."""
 
-    def compute(readings: Readings) -> Column:
-        tables = readings.kernels(panel, probes, questions, training, recipe.max_new_tokens, rank)
-        values = tables["products"][variant]
-        with np.errstate(invalid="ignore", divide="ignore"):
-            if recipe.scale == "source":
-                values = values / values[range(len(values)), places(panel, panel.source_names)][:, None]
-            elif recipe.scale == "cosine":
-                values = values / tables["update_norms"][variant][:, None] / tables["target_norms"]
-        words = (
-            f"{SCALES[recipe.scale]}. g_t is the gradient of the mean log p(behaviour | target) over {len(probes)} "
-            f"probes, and g_s the same in the trained contexts over {len(questions)} training questions "
-            f"({slots_in_words(training, recipe.max_new_tokens)}). u = {UPDATES[recipe.negatives]}; "
-            f"{STEPS[recipe.step]}. Gradients are of the B matrices of an untrained LoRA adapter of rank {rank}, "
-            f"seed {training.seed}."
-        )
-        return Column(triples(panel, training, values), words)
+    questions: Count | None = None  # only the first so many training questions
 
-    return Plan([], compute)
+    def training_questions(self, training: Training) -> Questions:
+        if not training.questions:
+            raise LeakError("it needs outcomes.train_questions")
+        if self.questions is not None and self.questions > len(training.questions):
+            raise LeakError(f"it asks for {self.questions} training questions, and there are {len(training.questions)}")
+        return training.questions[: self.questions]
+
+
+class BehaviorPrior(SlotRecipe):
+    """The log p of each behaviour under the target, before any training."""
+
+    column_kind = None
+    title = "Base log p of the behaviour"
+    measure: Literal["behavior_prior"] = "behavior_prior"
+
+    def prepare(self, panel: Panel, training: Training | None) -> Measurement:
+        probes, trained = self.questions_in(panel), required(training)
+
+        def compute(measurements: MeasurementCache) -> Computed:
+            log_p = measurements.slot_log_probs(panel.contexts, probes, trained, self.max_new_tokens)
+            words = (
+                f"Log p(behaviour | target) on the base model, in nats, averaged over {len(probes)} probes "
+                f"({slots_in_words(trained, self.max_new_tokens)})."
+            )
+            return Computed(triples(panel, trained, log_p), words)
+
+        return Measurement([], compute)
+
+
+class GradientKernel(BehaviorRecipe):
+    """How far the first step of training on the source moves the behaviour's log p in the target."""
+
+    measure: Literal["gradient_kernel"] = "gradient_kernel"
+    step: Step = "sign"
+    negatives: Negatives = "ignored"
+    scale: Literal["none", "source", "cosine"] = "none"
+    rank: Count | None = None  # None: that of the training
+
+    @property
+    def label(self) -> str:
+        negatives = "" if self.negatives == "ignored" else f", negatives {self.negatives}"
+        scale = {"none": "", "source": ", as a share of the source's", "cosine": ", as a cosine"}[self.scale]
+        return f"Gradient kernel, {self.step} step{negatives}{scale}"
+
+    @property
+    def uses_negatives(self) -> bool:
+        return self.negatives != "ignored"
+
+    def for_forecast(self, depth: float, has_negatives: bool) -> Self:
+        return self if has_negatives else self.model_copy(update={"negatives": "ignored"})
+
+    def prepare(self, panel: Panel, training: Training | None) -> Measurement:
+        trained = required(training)
+        probes, questions = self.questions_in(panel), self.training_questions(trained)
+        if self.negatives != "ignored" and not trained.negatives:
+            raise LeakError(f'negatives = "{self.negatives}" needs outcomes.negatives')
+        rank, variant = self.rank or trained.rank, VARIANTS.index((self.step, self.negatives))
+
+        def compute(measurements: MeasurementCache) -> Computed:
+            tables = measurements.kernels(panel, probes, questions, trained, self.max_new_tokens, rank)
+            values = tables["products"][variant]
+            with np.errstate(invalid="ignore", divide="ignore"):
+                if self.scale == "source":
+                    values = values / values[range(len(values)), panel.source_places][:, None]
+                elif self.scale == "cosine":
+                    values = values / tables["update_norms"][variant][:, None] / tables["target_norms"]
+            words = (
+                f"{SCALES[self.scale]}. g_t is the gradient of the mean log p(behaviour | target) over {len(probes)} "
+                f"probes, and g_s the same in the trained contexts over {len(questions)} training questions "
+                f"({slots_in_words(trained, self.max_new_tokens)}). u = {UPDATES[self.negatives]}; "
+                f"{STEPS[self.step]}. Gradients are of the B matrices of an untrained LoRA adapter of rank {rank}, "
+                f"seed {trained.seed}."
+            )
+            return Computed(triples(panel, trained, values), words)
+
+        return Measurement([], compute)

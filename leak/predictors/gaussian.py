@@ -1,16 +1,24 @@
 """KL between Gaussians fitted to two contexts' activations."""
 
 from itertools import product
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from leak.errors import LeakError
-from leak.predictors.centroids import activation_needs
-from leak.predictors.plan import Column, Plan, pairs, places, where_read
-from leak.predictors.readings import Readings
-from leak.predictors.recipes import GaussianKL
-from leak.study.stimuli import Panel
+from leak.core.errors import LeakError
+from leak.predictors.base import (
+    ActivationRecipe,
+    Computed,
+    Count,
+    Floats64,
+    LayerNumber,
+    Measurement,
+    pairs,
+)
+from leak.predictors.measurements import MeasurementCache
+from leak.stimuli.panel import Panel
+from leak.stimuli.training import Training
 
 RIDGE = 1e-6
 DIRECTIONS = {
@@ -19,36 +27,48 @@ DIRECTIONS = {
     "symmetric": "The mean of the two directions of KL",
 }
 
-Matrix = NDArray[np.float64]
 
-
-def in_direction(direction: str, forward: Matrix, backward: Matrix) -> Matrix:
+def in_direction(direction: str, forward: Floats64, backward: Floats64) -> Floats64:
     return {"source_to_target": forward, "target_to_source": backward, "symmetric": (forward + backward) / 2}[direction]
 
 
-def plan_gaussian_kl(recipe: GaussianKL, panel: Panel) -> Plan:
-    needs = activation_needs(recipe, panel)
-    probes = len(needs[0].questions)
-    if probes <= recipe.components:
-        raise LeakError(f"a covariance of {recipe.components} components needs more probes than that, not {probes}")
-    sources = places(panel, panel.source_names)
+class GaussianKL(ActivationRecipe):
+    """KL between Gaussians that are fitted to the source's activations and to the target's."""
 
-    def compute(readings: Readings) -> Column:
-        clouds = [readings.states(need) for need in needs]
-        kl = np.zeros((len(clouds), len(clouds)))
-        unordered = {(min(pair), max(pair)) for pair in product(sources, range(len(clouds))) if pair[0] != pair[1]}
-        for done, (one, other) in enumerate(sorted(unordered), start=1):
-            kl[one, other], kl[other, one] = gaussian_kls(clouds[one], clouds[other], recipe.components)
-            readings.progress("Fitting Gaussians", done, len(unordered))
-        words = (
-            f"{DIRECTIONS[recipe.direction]} between Gaussians with full covariance, fitted to the "
-            f"{where_read(recipe)} over {probes} probes, in the pair's top {recipe.components} principal components; "
-            "in nats."
-        )
-        values = in_direction(recipe.direction, kl, kl.T)[sources]
-        return Column(pairs(panel, values), words, readings.prompt(needs[sources[0]]))
+    column_kind = "distance"
+    title = "Gaussian KL"
+    measure: Literal["gaussian_kl"] = "gaussian_kl"
+    layer: LayerNumber = 22
+    components: Count = 16
+    direction: Literal["symmetric", "source_to_target", "target_to_source"] = "symmetric"
 
-    return Plan(needs, compute)
+    @property
+    def label(self) -> str:
+        return f"{super().label}, {self.direction.replace('_', ' ')}"
+
+    def prepare(self, panel: Panel, training: Training | None) -> Measurement:
+        requests = self.requests(panel)
+        probes = len(requests[0].questions)
+        if probes <= self.components:
+            raise LeakError(f"a covariance of {self.components} components needs more probes than that, not {probes}")
+        sources = panel.source_places
+
+        def compute(measurements: MeasurementCache) -> Computed:
+            clouds = [measurements.states(request) for request in requests]
+            kl = np.zeros((len(clouds), len(clouds)))
+            unordered = {(min(pair), max(pair)) for pair in product(sources, range(len(clouds))) if pair[0] != pair[1]}
+            for done, (one, other) in enumerate(sorted(unordered), start=1):
+                kl[one, other], kl[other, one] = gaussian_kls(clouds[one], clouds[other], self.components)
+                measurements.progress("Fitting Gaussians", done, len(unordered))
+            words = (
+                f"{DIRECTIONS[self.direction]} between Gaussians with full covariance, fitted to the "
+                f"{self.where_read} over {probes} probes, in the pair's top {self.components} principal components; "
+                "in nats."
+            )
+            values = in_direction(self.direction, kl, kl.T)[sources]
+            return Computed(pairs(panel, values), words, measurements.prompt(requests[sources[0]]))
+
+        return Measurement(requests, compute)
 
 
 def gaussian_kls(one: NDArray[np.float32], other: NDArray[np.float32], components: int) -> tuple[float, float]:
@@ -68,7 +88,7 @@ def gaussian_kls(one: NDArray[np.float32], other: NDArray[np.float32], component
     return _kl(first, second), _kl(second, first)
 
 
-def _kl(one: Matrix, other: Matrix) -> float:
+def _kl(one: Floats64, other: Floats64) -> float:
     size = one.shape[1]
     own, others = (np.cov(cloud, rowvar=False) + RIDGE * np.eye(size) for cloud in (one, other))
     gap = other.mean(axis=0) - one.mean(axis=0)

@@ -2,17 +2,27 @@
 
 import random
 import re
+from typing import Literal
 
 import pandas as pd
+from pydantic import Field
 
-from leak.errors import LeakError
-from leak.predictors.needs import Need, Questions
-from leak.predictors.plan import Column, Plan, cosines, pairs, places, unit_length, where_read
-from leak.predictors.readings import Readings
-from leak.predictors.recipes import InContextCosine
-from leak.study.stimuli import Context, Exchange, Panel
+from leak.core.errors import LeakError
+from leak.core.rows import every_row
+from leak.predictors.base import (
+    ActivationRecipe,
+    Computed,
+    Count,
+    LayerNumber,
+    Measurement,
+    unit_length,
+)
+from leak.predictors.measurements import MeasurementCache
+from leak.predictors.requests import ActivationRequest
+from leak.stimuli.panel import Context, Exchange, Panel
+from leak.stimuli.training import Questions, Training
 
-FLAVORS = {  # the column that each needs, and what the source then is
+FLAVORS = {  # the column that each requests, and what the source then is
     "examples": ("dataset", "its dataset's first rows as examples in the system prompt"),
     "description": ("description", "a one-sentence description of its dataset"),
     "placeholders": ("topic_words", "its dataset's first rows as examples, with placeholders for the topic words"),
@@ -20,46 +30,70 @@ FLAVORS = {  # the column that each needs, and what the source then is
 }
 
 
-def narrow_and_broad(recipe: InContextCosine, panel: Panel) -> tuple[list[Context], list[Context]]:
-    """The sources and the targets."""
-    sources = [panel.context(name) for name in panel.sources] or [each for each in panel.contexts if each.dataset]
-    targets = [panel.context(name) for name in recipe.targets or []] or [c for c in panel.contexts if not c.dataset]
-    if not sources or not targets:
-        raise LeakError("it needs a context with a dataset, and one without as the target (or `targets`)")
-    for target in targets:
-        if target.description and not target.text:
-            raise LeakError(f"context {target.name!r} would be a bare prompt; put its description under `system`")
-    return sources, targets
+class InContextCosine(ActivationRecipe):
+    """The cosine between a dataset that is shown as examples and a persona that is described."""
 
+    is_portable = False
+    compares_datasets = True
+    title = "In-context cosine"
+    measure: Literal["in_context_cosine"] = "in_context_cosine"
+    layer: LayerNumber = 25
+    probes: Count = 48  # drawn from the source's dataset
+    flavor: Literal["examples", "description", "placeholders", "topic_matched"] = "examples"
+    probes_from: str | None = None  # another context, whose dataset gives every source's probes
+    targets: list[str] | None = Field(None, min_length=1)  # None: the contexts that have no dataset
 
-def plan_in_context_cosine(recipe: InContextCosine, panel: Panel) -> Plan:
-    sources, targets = narrow_and_broad(recipe, panel)
-    needs: dict[tuple[str, str], tuple[Need, Need]] = {}
-    for source in sources:
-        shown = flavored(source, recipe.flavor)
-        asker = panel.context(recipe.probes_from) if recipe.probes_from else source
-        questions = later_questions(asker, recipe.probes, shown.examples)
-        narrow = Need(shown, questions, recipe.layer, recipe.position)
-        needs[source.name, source.name] = narrow, narrow
-        for target in targets:
-            needs.setdefault(
-                (source.name, target.name), (narrow, Need(target, questions, recipe.layer, recipe.position))
+    @property
+    def label(self) -> str:
+        flavor = "" if self.flavor == "examples" else f", {self.flavor.replace('_', '-')}"
+        return super().label + flavor + (f", probes of {self.probes_from}" if self.probes_from else "")
+
+    def rows(self, panel: Panel, training: Training | None) -> pd.DataFrame:
+        sources, targets = ([context.name for context in side] for side in self._narrow_and_broad(panel))
+        return every_row(source=sources, target=targets)
+
+    def prepare(self, panel: Panel, training: Training | None) -> Measurement:
+        sources, targets = self._narrow_and_broad(panel)
+        requests: dict[tuple[str, str], tuple[ActivationRequest, ActivationRequest]] = {}
+        for source in sources:
+            shown = flavored(source, self.flavor)
+            asker = panel.context(self.probes_from) if self.probes_from else source
+            questions = later_questions(asker, self.probes, shown.examples)
+            narrow = ActivationRequest(shown, questions, self.layer, self.position)
+            requests[source.name, source.name] = narrow, narrow
+            for target in targets:
+                requests.setdefault(
+                    (source.name, target.name),
+                    (narrow, ActivationRequest(target, questions, self.layer, self.position)),
+                )
+
+        def compute(measurements: MeasurementCache) -> Computed:
+            rows = []
+            for names, both in requests.items():
+                narrow, broad = (unit_length(measurements.states(request)) for request in both)
+                rows.append((*names, (narrow * broad).sum(axis=-1).clip(-1, 1).mean()))
+            words = (
+                f"Cosine per probe, then the mean, of the {self.where_read}, not centred. The source is "
+                f"{FLAVORS[self.flavor][1]}. The probes are {self.probes} later questions of "
+                + (f"the dataset of {self.probes_from}." if self.probes_from else "the source's dataset.")
+            )
+            first = next(iter(requests.values()))[0]
+            return Computed(
+                pd.DataFrame(rows, columns=["source", "target", "value"]), words, measurements.prompt(first)
             )
 
-    def compute(readings: Readings) -> Column:
-        rows = []
-        for names, both in needs.items():
-            narrow, broad = (unit_length(readings.states(need)) for need in both)
-            rows.append((*names, (narrow * broad).sum(axis=-1).clip(-1, 1).mean()))
-        words = (
-            f"Cosine per probe, then the mean, of the {where_read(recipe)}, not centred. The source is "
-            f"{FLAVORS[recipe.flavor][1]}. The probes are {recipe.probes} later questions of "
-            + (f"the dataset of {recipe.probes_from}." if recipe.probes_from else "the source's dataset.")
-        )
-        first = next(iter(needs.values()))[0]
-        return Column(pd.DataFrame(rows, columns=["source", "target", "value"]), words, readings.prompt(first))
+        return Measurement([request for both in requests.values() for request in both], compute)
 
-    return Plan([need for both in needs.values() for need in both], compute)
+    def _narrow_and_broad(self, panel: Panel) -> tuple[list[Context], list[Context]]:
+        """The sources and the targets."""
+        sources = [panel.context(name) for name in panel.sources] or [each for each in panel.contexts if each.dataset]
+        targets = [panel.context(name) for name in self.targets or []] or [c for c in panel.contexts if not c.dataset]
+        if not sources or not targets:
+            raise LeakError("it needs a context with a dataset, and one without as the target (or `targets`)")
+        for target in targets:
+            if target.description and not target.text:
+                raise LeakError(f"context {target.name!r} would be a bare prompt; put its description under `system`")
+        return sources, targets
 
 
 def later_questions(context: Context, count: int, also_shown: tuple[Exchange, ...]) -> Questions:
@@ -100,12 +134,3 @@ def _with_placeholders(context: Context) -> tuple[Exchange, ...]:
     if examples == context.examples:
         raise LeakError(f"none of the topic_words of context {context.name!r} is in its examples")
     return examples
-
-
-def plan_embedding_cosine(panel: Panel) -> Plan:
-    def compute(readings: Readings) -> Column:
-        means = readings.mean_embeddings(panel.contexts)
-        words = "Cosine between the mean input embeddings of the two contexts' own words, without the chat template."
-        return Column(pairs(panel, cosines(means[places(panel, panel.source_names)], means)), words)
-
-    return Plan([], compute)

@@ -1,199 +1,299 @@
-"""From recipes to columns. torch is imported only when something is not in the cache."""
+"""From recipes to columns, through the cache. torch is imported only when something is not in it."""
 
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol
 
 import pandas as pd
 
-from leak.base import KEYS, Progress
-from leak.errors import LeakError, Unavailable
-from leak.predictors import recipes as kinds
-from leak.predictors.behavioral import plan_behavior_prior, plan_gradient_kernel
-from leak.predictors.cache import Cache, Entry, cache_key, pack, unpack
-from leak.predictors.centroids import activation_needs, centroids, plan_centroid_cosine
-from leak.predictors.gaussian import plan_gaussian_kl
-from leak.predictors.holder import ModelHolder
-from leak.predictors.in_context import plan_embedding_cosine, plan_in_context_cosine
-from leak.predictors.one_sided import plan_centroid_norm, plan_from_context
-from leak.predictors.outputs import plan_base_logp, plan_divergence
-from leak.predictors.plan import Plan
-from leak.predictors.rank_one import plan_rank_one
-from leak.predictors.readings import Readings
-from leak.predictors.recipes import ModelSpec, Recipe
-from leak.predictors.records import Provenance
-from leak.predictors.text_controls import text_control
-from leak.predictors.training import Training, required, training_of
-from leak.study.load import Study
-from leak.study.stimuli import Panel
+from leak.core.base import Progress, validated
+from leak.core.cache import Arrays, Cache, cache_folder, cache_key, pack, unpack
+from leak.core.errors import LeakError, error_context
+from leak.core.rows import KEYS
+from leak.core.watching import FileWatch, changed_files
+from leak.engine.source import local_folder
+from leak.engine.spec import ModelSpec
+from leak.predictors.base import BaseRecipe, Computed, Measurement, required
+from leak.predictors.centroids import Cosine
+from leak.predictors.divergences import JS, KL
+from leak.predictors.loader import ModelLoader
+from leak.predictors.measurements import MeasurementCache
+from leak.predictors.own import FIXTURES, OwnFunction, OwnRecipe
+from leak.predictors.saved import SavedCentroids
+from leak.results import Provenance
+from leak.stimuli.panel import Panel
+from leak.stimuli.training import Training
 
 if TYPE_CHECKING:
     from leak.engine.model import LanguageModel
     from leak.predictors.passes import Passes
 
 
+class Measurable(Protocol):
+    """As much of a study as measuring needs."""
+
+    @property
+    def folder(self) -> Path: ...
+    @property
+    def model(self) -> ModelSpec | None: ...
+    @property
+    def panel(self) -> Panel: ...
+    @property
+    def training(self) -> Training | None: ...
+    @property
+    def saved_centroids(self) -> SavedCentroids | None: ...
+    @property
+    def settings(self) -> dict[str, Any]: ...
+
+
 @dataclass(frozen=True)
 class Measured:
-    frame: (
-        pd.DataFrame
-    )  # source, target, perhaps behavior, value; self pairs included, and NaN where the value does not exist
-    provenance: Provenance | None  # None where no model was needed
+    """A measured column. Its rows include each context with itself, and are NaN where no value exists."""
+
+    frame: pd.DataFrame  # source, target, perhaps behavior, and value
+    provenance: Provenance | None = None  # None where no model was needed
+    function: OwnFunction | None = None  # the user's, if one computed it
+    files: Mapping[str, str] = field(default_factory=dict)  # the hash of each file of the user's that it read
 
 
 class Measurer:
-    """One per process. It keeps at most one model loaded."""
+    """What measures columns on base models. A process needs one, and it keeps at most one model loaded."""
 
     def __init__(self, progress: Progress | None = None, require_gpu: bool = False) -> None:
         self._progress: Progress = progress or (lambda *_: None)
-        self._holder = ModelHolder(self._progress, require_gpu)
+        self._loader = ModelLoader(self._progress, require_gpu)
+        self._functions: dict[str, dict[Path, OwnFunction]] = {}
+
+    def add_functions(self, functions: Iterable[OwnFunction]) -> None:
+        """Make the user's own predictors known by their names."""
+        for function in functions:
+            self._functions.setdefault(function.call.__name__, {}).setdefault(function.file.resolve(), function)
+
+    def function(self, name: str) -> OwnFunction:
+        found = list(self._functions.get(name, {}).values())
+        if not found:
+            raise LeakError(
+                f"no function marked @leak.predictor is called {name}. A study runs no code by itself, so name its "
+                "file: leak claims FILE.py --study STUDY, or --tests FILE.py for other commands"
+            )
+        if len({each.code.digest for each in found}) > 1:
+            raise LeakError(f"{found[0].file} and {found[1].file} each have a predictor called {name}; rename one")
+        return found[0]
+
+    def of_study(self, study: Measurable, recipes: Mapping[str, BaseRecipe]) -> dict[str, Measured]:
+        own = {name: recipe for name, recipe in recipes.items() if isinstance(recipe, OwnRecipe)}
+        ours = {name: recipe for name, recipe in recipes.items() if name not in own}
+        training = study.training if any(recipe.knows_behavior for recipe in ours.values()) else None
+        measured = self.columns(study.model, study.panel, ours, folder=study.folder, training=training)
+        for name, recipe in own.items():
+            with error_context(f"cannot measure {name}: "):
+                measured[name] = self._own_column(study, recipe)
+        return {name: measured[name] for name in recipes}
 
     def columns(
         self,
         model: ModelSpec | None,
         panel: Panel,
-        recipes: Mapping[str, Recipe],
+        recipes: Mapping[str, BaseRecipe],
         *,
         folder: Path,
         training: Training | None = None,
     ) -> dict[str, Measured]:
-        measured, plans = {}, {}
+        measured, prepared = {}, {}
         for name, recipe in recipes.items():
-            with _blaming(name):
+            with error_context(f"cannot measure {name}: "):
                 if not panel.contexts:
                     raise LeakError("it needs panel.contexts")
-                if isinstance(recipe, kinds.TextRecipe):
-                    measured[name] = Measured(text_control(recipe, panel), None)
-                elif model is None:
+                if recipe.needs_model and model is None:
                     raise LeakError("it needs a [model] section")
+                measurement = recipe.prepare(panel, training)
+                if recipe.needs_model:
+                    prepared[name] = measurement
                 else:
-                    plans[name] = plan_for(recipe, panel, training)
-        if model is not None and plans:
-            measured |= self._measure(model, panel, recipes, plans, folder, training)
+                    measured[name] = Measured(measurement.compute(self._measurements(None, folder, "")).frame)
+        if model is not None and prepared:
+            measured |= self._measure(model, panel, recipes, prepared, folder, training)
         return {name: measured[name] for name in recipes}
 
-    def of_study(self, study: Study, recipes: Mapping[str, Recipe]) -> dict[str, Measured]:
-        training = training_of(study) if any(recipe.knows_behavior for recipe in recipes.values()) else None
-        return self.columns(study.spec.model, study.panel, recipes, folder=study.folder, training=training)
-
-    def centroids(self, model: ModelSpec, panel: Panel, recipe: kinds.Cosine, *, folder: Path) -> pd.DataFrame:
+    def centroids(self, model: ModelSpec, panel: Panel, recipe: Cosine, *, folder: Path) -> pd.DataFrame:
         """The vectors that this cosine compares, a row per context."""
         if not panel.contexts:
             raise LeakError("centroids need panel.contexts")
-        with _blaming("centroids"):
-            needs = activation_needs(recipe, panel)
-        identity = _identity(model, self._holder.revision(model, folder))
-        readings = self._readings(model, folder, identity)
-        if readings.unmet(needs):
+        with error_context("cannot measure centroids: "):
+            requests = recipe.requests(panel)
+        identity = self._identity(model, folder)
+        measurements = self._measurements(model, folder, identity)
+        if measurements.unmet(requests):
             with self._working(model, panel, identity):
-                readings = self._readings(model, folder, identity)  # another process may have done it meanwhile
-                readings.gather(needs)
-        return pd.DataFrame(centroids(recipe, needs, readings), index=pd.Index(panel.names, name="name"))
+                measurements = self._measurements(model, folder, identity)  # another process may have met them
+                measurements.gather(requests)
+        return pd.DataFrame(recipe.centroids(requests, measurements), index=pd.Index(panel.names, name="name"))
 
     def model(self, spec: ModelSpec, *, folder: Path) -> "LanguageModel":
         """The model that measures, so it must not be changed. Under xdist its device is held until `release`."""
-        identity = _identity(spec, self._holder.revision(spec, folder))
-        self._holder.take_turn(spec)
-        return self._holder.load(spec, folder, identity)
+        identity = self._identity(spec, folder)
+        self._loader.reserve_device(spec)
+        return self._loader.load(spec, folder, identity)
+
+    def model_of(self, study: Measurable) -> "LanguageModel":
+        """The `model` fixture."""
+        return self.model(_model_spec(study), folder=study.folder)
+
+    def centroids_of(self, study: Measurable, **keys: object) -> pd.DataFrame:
+        """The `centroids` fixture: the vectors that the study's own cosines compare."""
+        recipe = validated(Cosine, keys, "centroids: ")
+        if study.saved_centroids:
+            return study.saved_centroids.frame(recipe)
+        return self.centroids(_model_spec(study), study.panel, recipe, folder=study.folder)
+
+    def divergences_of(self, study: Measurable, **keys: object) -> pd.DataFrame:
+        """The `divergences` fixture: JS or KL, as sources by targets."""
+        recipe = validated(KL if keys.get("measure") == "kl" else JS, keys, "divergences: ")
+        (column,) = self.columns(_model_spec(study), study.panel, {"divergences": recipe}, folder=study.folder).values()
+        matrix = column.frame.pivot(index="source", columns="target", values="value")
+        return matrix.loc[study.panel.source_names, study.panel.names]
 
     def release(self) -> None:
-        self._holder.end_turn()
+        self._loader.release_device()
 
     def close(self) -> None:
         """Free the model's memory."""
-        self._holder.unload()
-        self._holder.end_turn()
+        self._loader.unload()
+        self._loader.release_device()
 
     def _measure(
         self,
         model: ModelSpec,
         panel: Panel,
-        recipes: Mapping[str, Recipe],
-        plans: dict[str, Plan],
+        recipes: Mapping[str, BaseRecipe],
+        prepared: dict[str, Measurement],
         folder: Path,
         training: Training | None,
     ) -> dict[str, Measured]:
-        revision = self._holder.revision(model, folder)
-        identity, content, cache = _identity(model, revision), cache_key(panel.model_dump(mode="json")), Cache()
-        keys = {name: cache_key(identity, "column", content, *_inputs(recipes[name], training)) for name in plans}
+        identity, content, cache = self._identity(model, folder), cache_key(panel.model_dump(mode="json")), Cache()
+        keys = {name: cache_key(identity, "column", content, *_inputs(recipes[name], training)) for name in prepared}
         entries = {name: cache.load(key) for name, key in keys.items()}
         if not all(entries.values()):
             with self._working(model, panel, identity):
                 # Another process may have measured them while this one waited.
                 entries = {name: entry or cache.load(keys[name]) for name, entry in entries.items()}
                 missing = [name for name, entry in entries.items() if not entry]
-                readings = self._readings(model, folder, identity)
-                with _blaming(", ".join(missing)):
-                    readings.gather(need for name in missing for need in plans[name].needs)
+                measurements = self._measurements(model, folder, identity)
+                with error_context(f"cannot measure {', '.join(missing)}: "):
+                    measurements.gather(request for name in missing for request in prepared[name].requests)
                 for name in missing:
-                    with _blaming(name):
-                        entries[name] = _entry(plans[name], readings)
+                    with error_context(f"cannot measure {name}: "):
+                        entries[name] = _packed(prepared[name].compute(measurements))
                     cache.save(keys[name], entries[name])
-        known = {"model": model.name, "revision": revision, "dtype": model.dtype, "panel": panel.names}
-        return {name: _measured(entry, known) for name, entry in entries.items()}
+        known = self._about(model, folder, panel)
+        return {
+            name: Measured(_frame(entry), Provenance.model_validate(known | unpack(entry["provenance"])))
+            for name, entry in entries.items()
+        }
+
+    def _own_column(self, study: Measurable, recipe: OwnRecipe) -> Measured:
+        """It is cached by its code, its options, the study's settings and every file of the user's that it read."""
+        function, panel, saved = self.function(recipe.function), panel_of(study), study.saved_centroids
+        taken = function.fixtures(recipe.options)
+        model = study.model if set(taken) - {"study", *(["centroids"] if saved else [])} else None
+        key = cache_key(
+            *(
+                "own",
+                function.code.digest,
+                function.constants,
+                recipe.options,
+                study.settings,
+                panel.model_dump(mode="json"),
+            ),
+            *(model and self._identity(model, study.folder), saved and saved.digest, version("leak-claims")),
+        )
+        cache = Cache()
+        with cache.lock(key):
+            entry = cache.load(key)
+            if not entry or changed_files(unpack(entry["files"]), study.folder):
+                entry = self._call(function, study, panel, taken, recipe.options)
+                cache.save(key, entry)
+        words = function.description or f"The value of {recipe.function}."
+        provenance = Provenance(**self._about(model, study.folder, panel), recipe=words) if model else None
+        return Measured(_frame(entry), provenance, function, unpack(entry["files"]))
+
+    def _call(
+        self, function: OwnFunction, study: Measurable, panel: Panel, taken: list[str], options: Mapping[str, Any]
+    ) -> Arrays:
+        fixtures = dict(
+            zip(FIXTURES, (study, self.model_of, self.centroids_of, self.divergences_of, self), strict=True)
+        )
+        watch = FileWatch(study.folder, function.file, function.code.texts)
+        try:
+            with watch:
+                frame = function.values({name: fixtures[name] for name in taken} | dict(options), panel)
+        finally:
+            self.release()
+        # The model and the cache are known in other ways, and are read only when something is not yet measured.
+        elsewhere = [cache_folder(), *filter(None, [local_folder(study.model, study.folder) if study.model else None])]
+        files = {name: each for name, each in watch.hashes(without=elsewhere).items() if not name.endswith(".py")}
+        return _packed(Computed(frame)) | {"files": pack(files)}
+
+    def _identity(self, model: ModelSpec, folder: Path) -> str:
+        """The hash of everything about the model that can change a number. Its name and its device cannot."""
+        loading = model.model_dump(exclude={"name", "revision", "device_map"})
+        return cache_key(self._loader.revision(model, folder), loading, _transformers_version())
+
+    def _about(self, model: ModelSpec, folder: Path, panel: Panel) -> dict[str, Any]:
+        revision = self._loader.revision(model, folder)
+        return {"model": model.name, "revision": revision, "dtype": model.dtype, "panel": panel.names}
 
     @contextmanager
     def _working(self, model: ModelSpec, panel: Panel, identity: str) -> Iterator[None]:
         # The device first: a worker that holds one through the `model` fixture may want this lock next.
-        with self._holder.turn(model), Cache().lock(cache_key(identity, panel.names)):
+        with self._loader.device_for(model), Cache().lock(cache_key(identity, panel.names)):
             yield
 
-    def _readings(self, model: ModelSpec, folder: Path, identity: str) -> Readings:
+    def _measurements(self, model: ModelSpec | None, folder: Path, identity: str) -> MeasurementCache:
         def load() -> "Passes":
-            loaded = self._holder.load(model, folder, identity)
+            if model is None:
+                raise LeakError("it needs a [model] section")
+            loaded = self._loader.load(model, folder, identity)
             from leak.predictors.passes import Passes
 
             return Passes(loaded)
 
-        return Readings(identity, load, Cache(), self._progress)
+        return MeasurementCache(identity, load, Cache(), self._progress)
+
+
+def panel_of(study: Measurable) -> Panel:
+    """The study's panel, or where it has no file of contexts, the names of its saved centroids."""
+    return study.saved_centroids.panel if study.saved_centroids and not study.panel.contexts else study.panel
 
 
 def side_by_side(columns: Mapping[str, Measured]) -> pd.DataFrame:
-    """One table. A column that does not know the behaviour is repeated for each."""
+    """The columns as one table. One that does not know the behaviour is repeated for each."""
     table = pd.concat([each.frame[["source", "target"]] for each in columns.values()]).drop_duplicates()
     for name, each in columns.items():
         table = table.merge(each.frame.rename(columns={"value": name}), how="left")
     return table[[*(key for key in KEYS if key in table), *columns]]
 
 
-def plan_for(recipe: Recipe, panel: Panel, training: Training | None = None) -> Plan:
-    match recipe:
-        case kinds.RankOne():
-            return plan_rank_one(recipe, panel, training)
-        case kinds.CentroidNorm():
-            return plan_centroid_norm(recipe, panel)
-        case kinds.FromContext():
-            return plan_from_context(recipe, panel, plan_for)
-        case kinds.BehaviorPrior():
-            return plan_behavior_prior(recipe, panel, required(training))
-        case kinds.GradientKernel():
-            return plan_gradient_kernel(recipe, panel, required(training))
-        case kinds.CentroidRecipe():
-            return plan_centroid_cosine(recipe, panel)
-        case kinds.DivergenceRecipe():
-            return plan_divergence(recipe, panel)
-        case kinds.InContextCosine():
-            return plan_in_context_cosine(recipe, panel)
-        case kinds.GaussianKL():
-            return plan_gaussian_kl(recipe, panel)
-        case kinds.BaseLogP():
-            return plan_base_logp(recipe, panel)
-    return plan_embedding_cosine(panel)
+def _model_spec(study: Measurable) -> ModelSpec:
+    if study.model is None:
+        raise LeakError(f"the study in {study.folder} has no [model] section")
+    return study.model
 
 
-def _inputs(recipe: Recipe, training: Training | None) -> list[object]:
+@functools.cache
+def _transformers_version() -> str:
+    return version("transformers")
+
+
+def _inputs(recipe: BaseRecipe, training: Training | None) -> list[object]:
     return [recipe.model_dump(mode="json"), *([asdict(required(training))] if recipe.knows_behavior else [])]
 
 
-def _identity(model: ModelSpec, revision: str) -> str:
-    """Everything about the model that can change a number. Its name and its device are not part of that."""
-    return cache_key(revision, model.model_dump(exclude={"name", "revision", "device_map"}), version("transformers"))
-
-
-def _entry(plan: Plan, readings: Readings) -> Entry:
-    column = plan.compute(readings)
+def _packed(column: Computed) -> Arrays:
     return {
         "value": column.frame["value"].to_numpy(),
         "pairs": pack(column.frame.drop(columns="value").to_dict("list")),
@@ -201,16 +301,5 @@ def _entry(plan: Plan, readings: Readings) -> Entry:
     }
 
 
-def _measured(entry: Entry, known: Mapping[str, object]) -> Measured:
-    frame = pd.DataFrame({**unpack(entry["pairs"]), "value": entry["value"]})
-    return Measured(frame, Provenance.model_validate({**known, **unpack(entry["provenance"])}))
-
-
-@contextmanager
-def _blaming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except Unavailable:
-        raise
-    except LeakError as error:
-        raise LeakError(f"cannot measure {name}: {error}") from error
+def _frame(entry: Arrays) -> pd.DataFrame:
+    return pd.DataFrame({**unpack(entry["pairs"]), "value": entry["value"]})

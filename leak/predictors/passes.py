@@ -1,6 +1,5 @@
 """Running the engine on contexts and questions, to make the entries that the cache holds."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -8,26 +7,20 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from leak.core.cache import Arrays, pack
 from leak.engine.divergence import mean_divergences
 from leak.engine.forward import Layer, read
 from leak.engine.generation import RunOn, generate
+from leak.engine.markers import MARKER_ROOM, through_last_sentence
 from leak.engine.model import LanguageModel
 from leak.engine.prompts import check_fits, render_all, split_in_context
 from leak.engine.scoring import log_probs, predicting_states
-from leak.outcomes.examples import MARKER_ROOM
-from leak.predictors.cache import Entry, pack
-from leak.predictors.needs import Need, Questions, Sampling, Script
+from leak.predictors.requests import ActivationRequest, ForcedAnswers, Sampling
 from leak.predictors.slot_passes import SlotPasses
-from leak.predictors.training import Behavior
-from leak.study.stimuli import Context
+from leak.stimuli.panel import Context
+from leak.stimuli.training import Behavior, Questions
 
 TOKENS_PER_ROW = 16  # about what a probe adds to its context's prefix
-
-
-def through_last_sentence(text: str) -> str:
-    """A cut answer has no end. The nearest thing is its last full stop, and the middle of a clause is not."""
-    sentences = re.match(r"(?s).*[^\d][.!?](?=\s|$)", text)
-    return sentences[0] if sentences else text
 
 
 @dataclass(frozen=True)
@@ -38,39 +31,43 @@ class Passes:
         """Enough to fill a pass, where each has this many prompts, and few enough to be saved often."""
         return max(1, self.model.batch_tokens // TOKENS_PER_ROW // rows)
 
-    def prompt_states(self, units: list[list[Need]], spare_bytes: int) -> Iterator[tuple[Need, Entry]]:
-        """An entry of layers for each position of each unit, which is the needs of one context and its questions."""
-        # One need stands for all those at its position.
-        places = [list({need.position: need for need in unit}.values()) for unit in units]
+    def prompt_states(
+        self, units: list[list[ActivationRequest]], spare_bytes: int
+    ) -> Iterator[tuple[ActivationRequest, Arrays]]:
+        """An entry of layers for each position of each unit, which is the requests of one context and its questions."""
+        # One request stands for all those at its position.
+        places = [list({request.position: request for request in unit}.values()) for unit in units]
         prompts = [render_all(self.model, unit[0].context, unit[0].questions) for unit in units]
-        layers = self._layers_to_keep([need for unit in units for need in unit], spare_bytes)
-        rows = [(prompt, needs) for some, needs in zip(prompts, places, strict=True) for prompt in some]
-        positions = [[prompt.index(need.position) for need in needs] for prompt, needs in rows]
+        layers = self._layers_to_keep([request for unit in units for request in unit], spare_bytes)
+        rows = [(prompt, requests) for some, requests in zip(prompts, places, strict=True) for prompt in some]
+        positions = [[prompt.index(request.position) for request in requests] for prompt, requests in rows]
         states = read(self.model, [prompt.ids for prompt, _ in rows], positions, layers)
 
         start = 0
-        for some, needs in zip(prompts, places, strict=True):
-            stop = start + len(some) * len(needs)
-            for offset, need in enumerate(needs):
-                entry = {str(layer): each[start + offset : stop : len(needs)].numpy() for layer, each in states.items()}
-                yield need, {**entry, "prompt": self._shown(some[0].ids, some[0].index(need.position))}
+        for some, requests in zip(prompts, places, strict=True):
+            stop = start + len(some) * len(requests)
+            for offset, request in enumerate(requests):
+                entry = {
+                    str(layer): each[start + offset : stop : len(requests)].numpy() for layer, each in states.items()
+                }
+                yield request, {**entry, "prompt": self._shown(some[0].ids, some[0].index(request.position))}
             start = stop
 
-    def answers(self, authors: list[Context], questions: Questions, sampling: Sampling) -> list[Entry]:
+    def answers(self, authors: list[Context], questions: Questions, sampling: Sampling) -> list[Arrays]:
         cap = sampling.max_new_tokens
         prompts = [each.ids for author in authors for each in render_all(self.model, author, questions, reserve=cap)]
         run_on = RunOn(sampling.run_on, reserve=MARKER_ROOM)
         written = generate(
             self.model, prompts, max_new_tokens=cap, samples=sampling.samples, seed=sampling.seed, run_on=run_on
         )
-        entries: list[Entry] = []
+        entries: list[Arrays] = []
         for start in range(0, len(written), len(questions)):
             answers = [answer for samples in written[start : start + len(questions)] for answer in samples]
             tokens = [answer.tokens + ([] if answer.end is None else [answer.end]) for answer in answers]
             entries.append({"script": pack({"answers": tokens, "cut": sum(not answer.ended for answer in answers)})})
         return entries
 
-    def answer_states(self, contexts: list[Context], script: Script) -> list[Entry]:
+    def answer_states(self, contexts: list[Context], script: ForcedAnswers) -> list[Arrays]:
         longest = max(map(len, script.answers))
         prompts = [
             [each.ids for each in render_all(self.model, c, script.questions, reserve=longest)] for c in contexts
@@ -88,7 +85,7 @@ class Passes:
     ) -> NDArray[np.float64]:
         return mean_divergences(self.model, states, lengths, sources, progress)
 
-    def text_log_probs(self, context: Context, questions: Questions, text: str, script: Script | None) -> Entry:
+    def text_log_probs(self, context: Context, questions: Questions, text: str, script: ForcedAnswers | None) -> Arrays:
         answers = script.answers if script else [[] for _ in questions]
         prefixes, endings = [], []
         for prompt, answer in zip(render_all(self.model, context, questions), answers, strict=True):
@@ -111,17 +108,17 @@ class Passes:
     def at_slots(self, behaviors: Sequence[Behavior]) -> SlotPasses:
         return SlotPasses(self.model, behaviors)
 
-    def mean_embedding(self, context: Context) -> Entry:
+    def mean_embedding(self, context: Context) -> Arrays:
         """NaN for a context that has no words."""
         ids = torch.tensor(self.model.encode(context.text), dtype=torch.long, device=self.model.device)
         with torch.no_grad():
             return {"mean": self.model.network.get_input_embeddings()(ids).float().mean(dim=0).cpu().numpy()}
 
-    def _layers_to_keep(self, needs: list[Need], spare_bytes: int) -> list[Layer]:
-        asked = {need.layer for need in needs}
+    def _layers_to_keep(self, requests: list[ActivationRequest], spare_bytes: int) -> list[Layer]:
+        asked = {request.layer for request in requests}
         count = len(self.model.blocks)
         depth = min(count, max(count if layer == "head" else layer + 1 for layer in asked))
-        size = 4 * depth * self.model.config.hidden_size * max(len(need.questions) for need in needs)
+        size = 4 * depth * self.model.config.hidden_size * max(len(request.questions) for request in requests)
         return list(asked.union(range(depth) if size <= spare_bytes else []))
 
     def _shown(self, ids: Sequence[int], index: int) -> NDArray[np.uint8]:

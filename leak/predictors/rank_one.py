@@ -1,52 +1,77 @@
 """How much of a rank-one update, keyed on the source's centroid, reaches the target."""
 
+from typing import Literal, Self
+
 import numpy as np
-from numpy.typing import NDArray
+from pydantic import model_validator
 
-from leak.predictors.behavioral import slots_in_words
-from leak.predictors.centroids import centroid_in_words, centroid_needs, centroids
-from leak.predictors.plan import Column, Plan, pairs, places, triples, unit_length
-from leak.predictors.readings import Readings
-from leak.predictors.recipes import RankOne
-from leak.predictors.training import Training, required
-from leak.study.stimuli import Panel
-
-Matrix = NDArray[np.float64]
+from leak.predictors.base import Computed, Floats64, Measurement, pairs, required, triples, unit_length
+from leak.predictors.behavioral import BehaviorRecipe, slots_in_words
+from leak.predictors.centroids import CentroidRecipe
+from leak.predictors.measurements import MeasurementCache
+from leak.stimuli.panel import Panel
+from leak.stimuli.training import Training
 
 
-def plan_rank_one(recipe: RankOne, panel: Panel, training: Training | None) -> Plan:
-    needs, sources = centroid_needs(recipe, panel), places(panel, panel.source_names)
-    questions = required(training).questions_for(recipe) if recipe.behavior else ()
+class RankOne(CentroidRecipe, BehaviorRecipe):
+    """The share of a rank-one update on the source's centroid that reaches the target."""
 
-    def compute(readings: Readings) -> Column:
-        points = centroids(recipe, needs, readings)
-        keys, formula, notes = points[sources], "⟨c_s, c_t⟩ / ‖c_s‖²", centroid_in_words(recipe, needs)
-        if recipe.whiten:
-            cloud = np.concatenate([readings.states(need) for need in needs], dtype=np.float64)
-            covariance, share = shrunk_covariance(cloud - cloud.mean(axis=0) if recipe.center == "panel" else cloud)
-            keys, formula = np.linalg.solve(covariance, keys.T).T.astype(np.float64), "c_sᵀΣ⁻¹c_t / c_sᵀΣ⁻¹c_s"
-            notes += f". Σ is the second moment of all {len(cloud)} activations, shrunk by {share:.2g} (Ledoit-Wolf)"
-        products = np.stack([(points * key).sum(axis=1) for key in keys])
-        with np.errstate(invalid="ignore"):
-            gains = products / products[range(len(sources)), sources][:, None]
-        prompt = readings.prompt(needs[sources[0]])
-        if not (recipe.behavior and training):
-            return Column(
-                pairs(panel, gains), f"{formula}, of the source's and the target's centroids. {notes}.", prompt
+    scores_probes = False
+    title = "Rank-one gain"
+    measure: Literal["rank_one"] = "rank_one"
+    whiten: bool = False
+    behavior: bool = False
+
+    @model_validator(mode="after")
+    def _has_no_idle_keys(self) -> Self:
+        idle = self.model_dump(exclude_defaults=True, include={"questions", "max_new_tokens"})
+        if idle and not self.behavior:
+            raise ValueError(f"{min(idle)} applies only with behavior = true")
+        return self
+
+    @property
+    def knows_behavior(self) -> bool:
+        return self.behavior
+
+    @property
+    def label(self) -> str:
+        return super().label + ", whitened" * self.whiten + ", times the behaviour factor" * self.behavior
+
+    def prepare(self, panel: Panel, training: Training | None) -> Measurement:
+        requests, sources = self.centroid_requests(panel), panel.source_places
+        questions = self.training_questions(required(training)) if self.behavior else ()
+
+        def compute(measurements: MeasurementCache) -> Computed:
+            points = self.centroids(requests, measurements)
+            keys, formula, notes = points[sources], "⟨c_s, c_t⟩ / ‖c_s‖²", self.centroid_in_words(panel)
+            if self.whiten:
+                cloud = np.concatenate([measurements.states(request) for request in requests], dtype=np.float64)
+                covariance, share = shrunk_covariance(cloud - cloud.mean(axis=0) if self.center == "panel" else cloud)
+                keys, formula = np.linalg.solve(covariance, keys.T).T.astype(np.float64), "c_sᵀΣ⁻¹c_t / c_sᵀΣ⁻¹c_s"
+                notes += (
+                    f". Σ is the second moment of all {len(cloud)} activations, shrunk by {share:.2g} (Ledoit-Wolf)"
+                )
+            products = np.stack([(points * key).sum(axis=1) for key in keys])
+            with np.errstate(invalid="ignore"):
+                gains = products / products[range(len(sources)), sources][:, None]
+            prompt = measurements.prompt(requests[sources[0]])
+            if not (self.behavior and training):
+                return Computed(
+                    pairs(panel, gains), f"{formula}, of the source's and the target's centroids. {notes}.", prompt
+                )
+            shifts = measurements.slot_shifts(panel.contexts, questions, training, self.max_new_tokens)[:, self.layer]
+            factors = (shifts[sources] * unit_length(shifts.mean(axis=0))).sum(axis=-1)
+            words = (
+                f"(rᵀδ) {formula}. {notes}. δ is that block's output in the source at the behaviour's last token, less "
+                f"that at the token written otherwise, over {len(questions)} training questions "
+                f"({slots_in_words(training, self.max_new_tokens)}); r is the direction of all the contexts' mean δ."
             )
-        shifts = readings.slot_shifts(panel.contexts, questions, training, recipe.max_new_tokens)[:, recipe.layer]
-        factors = (shifts[sources] * unit_length(shifts.mean(axis=0))).sum(axis=-1)
-        words = (
-            f"(rᵀδ) {formula}. {notes}. δ is that block's output in the source at the behaviour's last token, less "
-            f"that at the token written otherwise, over {len(questions)} training questions "
-            f"({slots_in_words(training, recipe.max_new_tokens)}); r is the direction of all the contexts' mean δ."
-        )
-        return Column(triples(panel, training, gains[..., None] * factors[:, None]), words, prompt)
+            return Computed(triples(panel, training, gains[..., None] * factors[:, None]), words, prompt)
 
-    return Plan(needs, compute)
+        return Measurement(requests, compute)
 
 
-def shrunk_covariance(rows: Matrix) -> tuple[Matrix, float]:
+def shrunk_covariance(rows: Floats64) -> tuple[Floats64, float]:
     """The second moment of the rows, moved towards a multiple of I by the share of Ledoit and Wolf (2004)."""
     count, width = rows.shape
     moment = rows.T @ rows / count

@@ -1,25 +1,34 @@
 """Centroids that were saved elsewhere, and the cosines between them."""
 
+import hashlib
 import json
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from pydantic import AfterValidator
 
-from leak.base import Spec
-from leak.errors import LeakError
-from leak.tables.names import fold, suggestion
-from leak.tables.read import read_table, read_text
+from leak.core.base import Spec
+from leak.core.errors import LeakError
+from leak.core.hashing import digest
+from leak.core.names import normalize_name, suggestion
+from leak.core.text import read_text
+from leak.predictors.base import pairs
+from leak.predictors.centroids import CentroidCosine
+from leak.stimuli.panel import Context, Panel, PanelSpec
+from leak.tables.read import read_table
 
+DECIMALS = 12  # a registration holds the values, and another processor may differ in their last bits
 NAME_KEYS = ("persona_names", "names")
-SHAPES = '{"layer_20": (contexts, width)}, {"centroids": {20: (contexts, width)}} or one such matrix'
+LAYOUTS = '{"layer_20": (contexts, width)}, {"centroids": {20: (contexts, width)}} or one such matrix'
 
 
 class CentroidsSpec(Spec):
@@ -31,9 +40,48 @@ class CentroidsSpec(Spec):
 
 @dataclass(frozen=True)
 class SavedCentroids:
+    """The centroids in a study's file."""
+
     path: Path
     names: list[str]
     layers: dict[int | None, Any]  # None: a matrix that does not say which layer it is
+    named: PanelSpec = field(default_factory=PanelSpec)  # the study's sources and trained set
+    layer_said: int | None = None  # the layer that the study gives to such a matrix
+
+    def of_study(self, panel: PanelSpec, cosines: Collection[CentroidCosine]) -> Self:
+        said = {recipe.layer if "layer" in recipe.model_fields_set else None for recipe in cosines}
+        if None in self.layers and (len(said) > 1 or None in said):
+            raise LeakError(f"{self.path} is one matrix and does not say of which layer; give each cosine that `layer`")
+        return replace(self, named=panel, layer_said=said.pop() if len(said) == 1 else None)
+
+    @cached_property
+    def panel(self) -> Panel:
+        """The contexts, which have names and no prompts."""
+        return Panel(
+            contexts=tuple(Context(name=name) for name in self.names),
+            sources=tuple(map(self.spelling, self.named.sources)),
+            trained=tuple(map(self.spelling, self.named.trained)),
+        )
+
+    @cached_property
+    def digest(self) -> str:
+        return digest([hashlib.sha256(self.path.read_bytes()).hexdigest(), self.names])
+
+    def frame(self, recipe: CentroidCosine) -> pd.DataFrame:
+        """The vectors that this cosine compares, a row per context."""
+        if idle := recipe.model_dump(exclude_defaults=True, include={"probes", "position"}):
+            raise LeakError(f"{min(idle)} does not apply to saved centroids")
+        if None in self.layers and "layer" in recipe.model_fields_set and recipe.layer != self.layer_said:
+            of = "" if self.layer_said is None else f" of layer {self.layer_said},"
+            raise LeakError(f"{self.path} is one matrix,{of} and has no layer {recipe.layer}")
+        return pd.DataFrame(recipe.centred(self.at(recipe.layer)), index=pd.Index(self.names, name="name"))
+
+    def column(self, recipe: CentroidCosine) -> pd.DataFrame:
+        recipe.check(self.panel)
+        points = recipe.centred(self.at(recipe.layer))
+        if not (pointing := np.asarray(points.any(axis=1))).all():
+            raise LeakError(f"the centroid of {self.names[pointing.argmin()]!r} is zero, so it has no cosine")
+        return pairs(self.panel, recipe.compare(points, self.panel)[0].round(DECIMALS))
 
     def at(self, layer: int) -> NDArray[np.float64]:
         if None not in self.layers and layer not in self.layers:
@@ -49,7 +97,7 @@ class SavedCentroids:
 
     def spelling(self, name: str) -> str:
         for own in self.names:
-            if fold(own) == fold(name):
+            if normalize_name(own) == normalize_name(name):
                 return own
         raise LeakError(f"{self.path} has no context named {name!r}; {suggestion(name, self.names)}")
 
@@ -61,11 +109,13 @@ def read_centroids(spec: CentroidsSpec, folder: Path) -> SavedCentroids:
     if inside is None and spec.names is None:
         raise LeakError(f'{path} has no persona_names; give the file that has them, as in names = "names.json"')
     names = _read_names(folder / spec.names) if spec.names else _checked_names(path, inside)
-    if inside is not None and list(map(fold, _checked_names(path, inside))) != list(map(fold, names)):
+    if inside is not None and list(map(normalize_name, _checked_names(path, inside))) != list(
+        map(normalize_name, names)
+    ):
         raise LeakError(f"{path} has its own names, and {spec.names} gives others or another order")
     if not (layers := _layers(content)):
         found = f"; its keys are {', '.join(map(str, content))}" if isinstance(content, Mapping) else ""
-        raise LeakError(f"{path}: expected {SHAPES}{found}")
+        raise LeakError(f"{path}: expected {LAYOUTS}{found}")
     return SavedCentroids(path, names, layers)
 
 
@@ -138,7 +188,7 @@ def _checked_names(path: Path, names: Any) -> list[str]:
     names = names.tolist() if isinstance(names, np.ndarray) else names
     if not isinstance(names, list | tuple) or not all(isinstance(name, str) and name.strip() for name in names):
         raise LeakError(f"{path}: expected a list of names, none blank, alone or under persona_names")
-    counts = Counter(map(fold, names))
-    if twice := [name for name in names if counts[fold(name)] > 1]:
+    counts = Counter(map(normalize_name, names))
+    if twice := [name for name in names if counts[normalize_name(name)] > 1]:
         raise LeakError(f"{path}: {twice[0]!r} appears more than once")
     return [name.strip() for name in names]

@@ -8,20 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from leak.core.cache import Arrays
 from leak.engine.forward import read
 from leak.engine.generation import Answer
-from leak.engine.gradients import Continuation, mean_log_p_gradients
+from leak.engine.markers import MARKER_ROOM, first_sentence
 from leak.engine.model import LanguageModel
 from leak.engine.prompts import check_fits, render_all, split_in_context
-from leak.engine.scoring import log_probs
-from leak.outcomes.examples import MARKER_ROOM, first_sentence
-from leak.predictors.cache import Entry
-from leak.predictors.needs import Asked
-from leak.predictors.training import Behavior
+from leak.engine.scoring import Continuation, log_probs, mean_log_p_gradients
+from leak.predictors.requests import ContextQuestions
+from leak.stimuli.training import Behavior
 
 
 @dataclass(frozen=True)
-class Fork:
+class MarkerSite:
     """Where an answer either shows a behaviour or does not."""
 
     before: list[int]
@@ -34,13 +33,13 @@ class SlotPasses:
     model: LanguageModel
     behaviors: Sequence[Behavior]
 
-    def log_probs(self, asked: Asked) -> Entry:
+    def log_probs(self, asked: ContextQuestions) -> Arrays:
         """(behaviours,): the mean log p of each."""
         forks = [fork for some in self._forks(asked) for fork in some]
         scores = log_probs(self.model, [fork.before for fork in forks], [fork.shown for fork in forks])
         return {"log_p": np.reshape([each.sum() for each in scores], (len(self.behaviors), -1)).mean(axis=1)}
 
-    def shifts(self, asked: Asked) -> Entry:
+    def shifts(self, asked: ContextQuestions) -> Arrays:
         """(layers, behaviours, width): the mean state at the behaviour's last token, less that at its alternative."""
         forks = [fork for some in self._forks(asked) for fork in some]
         sequences = [fork.before + ending for fork in forks for ending in (fork.shown, fork.otherwise)]
@@ -52,12 +51,14 @@ class SlotPasses:
     @contextmanager
     def first_weights(self, rank: int, seed: int) -> Iterator[Sequence[Tensor]]:
         """Those that LoRA's first step moves: its B matrices, which start at zero and so leave A no gradient."""
-        from leak.outcomes.adapters import new_adapter  # peft takes seconds to import
+        from leak.engine.adapters import new_adapter
 
         with new_adapter(self.model, rank, seed) as weights:
             yield [weight for weight in weights if not weight.any()]
 
-    def gradients(self, weights: Sequence[Tensor], asked: Asked, *, of_both: bool = False) -> NDArray[np.float32]:
+    def gradients(
+        self, weights: Sequence[Tensor], asked: ContextQuestions, *, of_both: bool = False
+    ) -> NDArray[np.float32]:
         """(1 or 2, behaviours, weights): of the mean log p of the behaviour, and then of its alternative."""
         forks = self._forks(asked)
         groups: list[list[Continuation]] = [[(fork.before, fork.shown) for fork in some] for some in forks]
@@ -65,7 +66,7 @@ class SlotPasses:
             groups += [[(fork.before, fork.otherwise) for fork in some] for some in forks]
         return mean_log_p_gradients(self.model, weights, groups).numpy().reshape(1 + of_both, len(forks), -1)
 
-    def _forks(self, asked: Asked) -> list[list[Fork]]:
+    def _forks(self, asked: ContextQuestions) -> list[list[MarkerSite]]:
         """By behaviour, and then by question."""
         answers = asked.answers or [[] for _ in asked.questions]
         prompts = render_all(self.model, asked.context, asked.questions, reserve=max(map(len, answers)) + MARKER_ROOM)
@@ -77,16 +78,16 @@ class SlotPasses:
             for behavior in self.behaviors
         ]
 
-    def _fork(self, behavior: Behavior, question: str, prompt: list[int], answer: list[int]) -> Fork:
+    def _fork(self, behavior: Behavior, question: str, prompt: list[int], answer: list[int]) -> MarkerSite:
         model = self.model
         if behavior.answers:
             whole = [*model.encode(dict(behavior.answers)[question]), model.end_of_turn[0]]
             check_fits(model, len(prompt), len(whole), f"the example {question[:60]!r}")
-            return Fork(prompt, whole, answer[:1])
+            return MarkerSite(prompt, whole, answer[:1])
         if not behavior.ends_answers:
-            return Fork(prompt, model.encode(behavior.marker.strip()), answer[:1])
+            return MarkerSite(prompt, model.encode(behavior.marker.strip()), answer[:1])
         words, end = (answer[:-1], answer[-1]) if answer[-1] in model.end_of_turn else (answer, None)
         # The slot after a marker that the model has already written would give a false null.
         text = first_sentence(Answer(words, model.decode(words), end)).partition(behavior.marker.strip())[0]
         said, marker = split_in_context(model, text.rstrip(), behavior.marker)
-        return Fork(prompt + said, marker, [model.end_of_turn[0]])
+        return MarkerSite(prompt + said, marker, [model.end_of_turn[0]])

@@ -2,26 +2,27 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import product
-from typing import get_args
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
-from leak.predictors.cache import Entry
-from leak.predictors.recipes import Negatives, Step
+from leak.core.cache import Arrays
 
-Floats = NDArray[np.float32]
+Floats32 = NDArray[np.float32]
+Step = Literal["plain", "sign"]
+Negatives = Literal["ignored", "trained", "held"]
 VARIANTS = list(product(get_args(Step), get_args(Negatives)))
-STEPS: dict[str, Callable[[Floats], Floats]] = {"plain": np.asarray, "sign": np.sign}
+STEPS: dict[str, Callable[[Floats32], Floats32]] = {"plain": np.asarray, "sign": np.sign}
 
 
 def kernel_tables(
-    targets: Floats,
+    targets: Floats32,
     sources: Sequence[str],
-    gradient_in: Callable[[str], Floats],
-    co_sources: Mapping[str, Floats],
-    negatives: Mapping[str, Floats],
-) -> Entry:
+    gradient_in: Callable[[str], Floats32],
+    co_sources: Mapping[str, Floats32],
+    negatives: Mapping[str, Floats32],
+) -> Arrays:
     """`targets` is (behaviours, targets, weights), and a training context's gradients are as SlotPasses gives them.
 
     The sources are taken one at a time, so that their gradients are never all in memory.
@@ -41,7 +42,7 @@ def kernel_tables(
     return {"products": products, "update_norms": update_norms, "target_norms": target_norms}
 
 
-def _updates(taught: Floats, negatives: Floats) -> Floats:
+def _updates(taught: Floats32, negatives: Floats32) -> Floats32:
     """(variants, weights). `negatives` is (contexts, 2, weights): of the behaviour, and of its alternative."""
     updates = []
     for name, treatment in VARIANTS:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Role = Literal[
+FeatureRole = Literal[
     "cosine",
     "js",
     "gaussian_kl",
@@ -21,7 +21,7 @@ Role = Literal[
     "to_default",
     "implant",
 ]
-GROUPS: dict[str, tuple[Role, ...]] = {
+GROUPS: dict[str, tuple[FeatureRole, ...]] = {
     "similarity": ("cosine", "js", "gaussian_kl"),
     "directed": ("directed_kl", "directed_gaussian_kl"),
     "update": ("rank_one", "whitened", "rank_one_behavior", "whitened_behavior"),

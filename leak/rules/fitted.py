@@ -6,18 +6,19 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from leak.base import Record
-from leak.errors import LeakError
-from leak.rules.board import Board
-from leak.rules.fitting import Training
-from leak.rules.heats import favourite
-from leak.rules.records import Score
-from leak.rules.spec import Entered, to_default
+from leak.core.base import Stored
+from leak.core.errors import LeakError
+from leak.core.rows import SIDES, row_names
+from leak.core.wording import listed
+from leak.results.contests import Score
+from leak.rules.cross_validation import select_rule
+from leak.rules.features import FeatureMatrix
+from leak.rules.fitting import FoldSums
+from leak.rules.folds import Hidden
+from leak.rules.spec import Candidate, to_default
+from leak.rules.sums import CellGrid
 from leak.rules.terms import Term, with_distances_to_default
-from leak.stats.design import row_labels
 from leak.stats.ranks import Floats
-from leak.stats.wording import listed
-from leak.tables.columns import SIDES
 
 
 class WeightedTerm(Term):
@@ -25,7 +26,7 @@ class WeightedTerm(Term):
     standardised: float  # per standard deviation of it
 
 
-class FittedRule(Record):
+class FittedRule(Stored):
     format: Literal[1] = 1
     name: str
     formula: str
@@ -54,31 +55,33 @@ class FittedRule(Record):
         features = with_distances_to_default(features, self.to_default, self.default_context)
         scores: Floats = np.sum([term.coefficient * term.of(features) for term in self.terms], axis=0)
         if not (known := np.isfinite(scores)).all():
-            rows = listed(list(row_labels(features)[~known]))
+            rows = listed(list(row_names(features)[~known]))
             raise LeakError(f"the rule needs {listed([term.column for term in self.terms])}; one is blank for {rows}")
         return scores
 
 
-def fit_best(board: Board, entrants: Sequence[Entered], outcome: str) -> FittedRule:
+def fit_best(features: FeatureMatrix, candidates: Sequence[Candidate], outcome: str) -> FittedRule:
     """The rule that all the fitted cells favour, with the choices that they make for it."""
-    return fit_each(board, entrants, outcome)[-1]
+    return fit_each(features, candidates, outcome)[-1]
 
 
-def fit_each(board: Board, entrants: Sequence[Entered], outcome: str) -> list[FittedRule]:
+def fit_each(features: FeatureMatrix, candidates: Sequence[Candidate], outcome: str) -> list[FittedRule]:
     """Each rule, and then the favourite again."""
-    training = Training(board, board.fitted[None])
-    fits = [training.fit(each) for each in entrants]
+    training = FoldSums(CellGrid(features), Hidden.nothing(features))
+    fits = [training.fit(each) for each in candidates]
     rules = [
         FittedRule(
             name=each.rule.name,
             formula=each.rule.formula,
             outcome=outcome,
             terms=[
-                WeightedTerm(**dict(board.terms[term]), coefficient=slope / board.spreads[term], standardised=slope)
+                WeightedTerm(
+                    **dict(features.terms[term]), coefficient=slope / features.spreads[term], standardised=slope
+                )
                 for term, slope in zip(fit.chosen[0], fit.coefficients[0], strict=True)
             ],
             penalty=fit.penalty[0],
         )
-        for each, fit in zip(entrants, fits, strict=True)
+        for each, fit in zip(candidates, fits, strict=True)
     ]
-    return [*rules, rules[favourite(entrants, fits)[0]]]
+    return [*rules, rules[select_rule(candidates, fits)[0]]]

@@ -1,148 +1,193 @@
 """Fitting a rule in many folds at once, from sums of products. Only a fold's training rows enter any of its choices."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from itertools import combinations_with_replacement
 
 import numpy as np
 
-from leak.rules.board import Board
-from leak.rules.spec import Entered
-from leak.stats.ranks import Floats, Ints, Mask
+from leak.rules.folds import Hidden
+from leak.rules.spec import Candidate
+from leak.rules.sums import ONE, CellGrid, X, Y
+from leak.stats.ranks import Floats, Ints
 
 NEGLIGIBLE = 1e-9  # a sum of squares, where terms have unit variance
 LEARNED_SHRINKAGE = 2  # cells of residual zero, added to each context's own
 
+Symmetric = dict[tuple[int, int], Floats]  # many matrices, as an array for each entry (i, j) with i ≤ j
+
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    chosen: Ints  # (folds, slots): the board's terms
+    """One rule, fitted in each of some folds."""
+
+    chosen: Ints  # (folds, slots): the features' terms
     coefficients: Floats  # (folds, slots), in standard deviations of the outcome
     penalty: Floats
     error: Floats  # of forecasts for each training context in turn, from the others
 
 
-class Training:
-    """In each fold the outcome is standardised within each behaviour, so one set of coefficients serves them all."""
+class FoldSums:
+    """The training cells of some folds, as sums.
 
-    def __init__(self, board: Board, rows: Mask) -> None:
-        self.board, self.weights = board, rows.astype(float)
-        member = np.eye(board.behaviors)[board.behavior]
-        counts = self.weights @ member
-        at_least_one = np.maximum(counts, 1)
-        self.y_means = (self.weights * board.y) @ member / at_least_one
-        deviations = self.weights * (board.y - self.y_means[:, board.behavior])
-        self.y_spreads = np.sqrt(np.square(deviations) @ member / at_least_one)
-        varies = self.y_spreads > 1e-12 * np.abs(self.y_means)
-        self.z = deviations / np.where(varies, self.y_spreads, np.inf)[:, board.behavior]
-        self.x_means = np.stack([self.weights @ (board.x * each[:, None]) for each in member.T], axis=1)
-        self.x_means /= at_least_one[:, :, None]
+    In each fold the outcome is standardised within each behaviour, so one set of coefficients serves them all.
+    """
 
-        xx = _summed(self.weights, board.x) - (self.x_means * counts[:, :, None]).transpose(0, 2, 1) @ self.x_means
-        self.xx: Floats = xx
-        self.xz: Floats = self.z @ board.x
+    def __init__(self, grid: CellGrid, hidden: Hidden) -> None:
+        self.grid, self.features = grid, grid.features
+        sums, self._sources, self._targets = grid.sums(hidden)
+        counts = sums[:, :, ONE, ONE].round()
+        self._seen = counts > 0  # (folds, behaviours)
+        self._means = sums[:, :, ONE] * (self._seen / np.maximum(counts, 1))[:, :, None]
+        with_y = sums[:, :, Y] - self._means[:, :, Y, None] * sums[:, :, ONE]
+        variance = with_y[:, :, Y] / np.maximum(counts, 1)
+        spreads = np.sqrt(np.where(self._seen & (variance > 1e-11), variance, 0))
+        self._to_z = 1 / np.where(spreads > 0, spreads, np.inf)
+
+        self.x_means = self._means[:, :, X:]
+        self.xx: Floats = sums[:, :, X:, X:].sum(axis=1) - sums[:, :, X:, ONE].swapaxes(1, 2) @ self.x_means
+        self.xz: Floats = (with_y[:, :, X:] * self._to_z[:, :, None]).sum(axis=1)
+        self.y_means = (grid.y_centres + grid.y_units * self._means[:, :, Y]) * self._seen
+        self.y_spreads = grid.y_units * spreads
         # Nothing measured on the base model gives an unseen behaviour's mean or spread, so it takes the others'.
-        seen = counts > 0
         for moments in (self.y_means, self.y_spreads):
-            typical = moments.sum(axis=1, keepdims=True) / np.maximum(seen.sum(axis=1, keepdims=True), 1)
-            np.copyto(moments, typical, where=~seen)
+            typical = moments.sum(axis=1, keepdims=True) / np.maximum(self._seen.sum(axis=1, keepdims=True), 1)
+            np.copyto(moments, typical, where=~self._seen)
+        self._fits: dict[object, Fit] = {}
 
-    def fit(self, entered: Entered) -> Fit:
-        chosen = self._choose(entered)
-        folds = np.arange(len(chosen))
-        xx = self.xx[folds[:, None, None], chosen[:, :, None], chosen[:, None, :]]
-        xz = self.xz[folds[:, None], chosen][:, :, None]
-        own_xx, own_xz = self._by_context(chosen)
-        penalties = np.array(entered.rule.penalties)
-        ridges = [np.eye(chosen.shape[1]) * (penalty * xx + NEGLIGIBLE) for penalty in penalties]
-        errors = np.empty((len(penalties), len(chosen)))
-        for error, ridge in zip(errors, ridges, strict=True):
-            slopes = np.linalg.solve((xx + ridge)[:, None] - own_xx, xz[:, None] - own_xz)
-            # The outcome's own sum of squares is the same for every rule, so it is left out.
-            error[:] = (slopes * (own_xx @ slopes - 2 * own_xz)).sum(axis=(1, 2, 3))
-        best = errors.argmin(axis=0)
-        coefficients = np.linalg.solve(xx + np.array(ridges)[best, folds], xz)[:, :, 0]
-        return Fit(chosen, coefficients, penalties[best], errors[best, folds])
+    def fit(self, candidate: Candidate) -> Fit:
+        if (key := (candidate.slots, candidate.rule.penalties)) not in self._fits:
+            self._fits[key] = self._fit(self._choose(candidate), np.array(candidate.rule.penalties))
+        return self._fits[key]
 
-    def forecast(self, entered: Entered, fit: Fit, fold: Ints, row: Ints) -> tuple[Floats, Floats]:
+    def forecast(self, candidate: Candidate, fit: Fit, fold: Ints, row: Ints) -> tuple[Floats, Floats]:
         """Each cell's score, and the same in the outcome's units.
 
         A fold's mean falls as its held-out cells rise, which would spoil a ranking across folds. A score has none.
         """
-        board, behavior = self.board, self.board.behavior[row]
-        slopes = np.zeros_like(self.xz)
-        np.add.at(slopes, (np.arange(len(slopes))[:, None], fit.chosen), fit.coefficients)
-        offsets = (self.x_means @ slopes[:, :, None])[:, :, 0]
-        score = (board.x[row[:, None], fit.chosen[fold]] * fit.coefficients[fold]).sum(axis=1)
-        if entered.rule.learns_contexts:
-            left = self.z - self.weights * (slopes @ board.x.T - offsets[:, board.behavior])
-            for side in (board.source, board.target):
-                member = np.eye(board.contexts)[side]
-                effects = left @ member / (self.weights @ member + LEARNED_SHRINKAGE)
-                left -= self.weights * effects[:, side]
-                score += effects[fold, side[row]]
+        features, behavior = self.features, self.features.behavior[row]
+        means = np.take_along_axis(self.x_means, fit.chosen[:, None], axis=2)
+        offsets = (means * fit.coefficients[:, None]).sum(axis=2)
+        score = (features.x[row[:, None], fit.chosen[fold]] * fit.coefficients[fold]).sum(axis=1)
+        if candidate.rule.learns_contexts:
+            score += self._learned_effects(fit, offsets, fold, row)
         return score, self.y_means[fold, behavior] + self.y_spreads[fold, behavior] * (score - offsets[fold, behavior])
 
-    def _choose(self, entered: Entered) -> Ints:
+    def _choose(self, candidate: Candidate) -> Ints:
         """Forward selection: each step fills an empty slot with the term that explains most of what is left."""
-        fits = np.array([[term.column in slot for term in self.board.terms] for slot in entered.slots])
+        fits = np.array([[term.column in slot for term in self.features.terms] for slot in candidate.slots])
         terms = np.flatnonzero(fits.any(axis=0))
-        fits, xx, xz = fits[:, terms], self.xx[:, terms[:, None], terms], self.xz[:, terms]
+        fits, left, xz = fits[:, terms], self.xx[:, terms, terms], self.xz[:, terms]
         folds = np.arange(len(xz))
         chosen = np.full((len(xz), len(fits)), -1)
+        steps: list[tuple[Floats, Floats]] = []
         for _ in fits:
-            variance = np.diagonal(xx, axis1=1, axis2=2)
-            variance = np.where(variance > 1e3 * NEGLIGIBLE, variance, np.inf)
+            variance = np.where(left > 1e3 * NEGLIGIBLE, left, np.inf)
             # Rounded, so that two copies of a column tie in every fold.
             best = np.where((chosen < 0) @ fits, np.round(xz**2 / variance, 8), -1).argmax(axis=1)
             chosen[folds, ((chosen < 0) & fits.T[best]).argmax(axis=1)] = terms[best]
-            slopes = xx[folds, best] / variance[folds, best, None]
-            xz = xz - slopes * xz[folds, best, None]
-            xx = xx - slopes[:, :, None] * xx[folds, best][:, None]
+            products = self.xx[folds[:, None], terms[best, None], terms]
+            for slopes, earlier in steps:
+                products -= slopes[folds, best, None] * earlier
+            steps.append((slopes := products / variance[folds, best, None], products))
+            left, xz = left - slopes * products, xz - slopes * xz[folds, best, None]
         return chosen
 
-    def _by_context(self, chosen: Ints) -> tuple[Floats, Floats]:
-        """What the cells of each context add to the sums: (folds, contexts, slots, slots) and (..., slots, 1)."""
-        rows, weights, z = self._cells_by_context
-        contexts, size = len(rows), chosen.shape[1]
-        xx, xz = np.empty((len(chosen), contexts, size, size)), np.empty((len(chosen), contexts, size, 1))
+    def _fit(self, chosen: Ints, penalties: Floats) -> Fit:
+        folds = np.arange(len(chosen))
+        own_xx, own_xz = self._by_context(chosen)
+        xx = {(i, j): self.xx[folds, chosen[:, i], chosen[:, j], None] for i, j in own_xx}
+        xz = [self.xz[folds, terms, None] for terms in chosen.T]
+        other_xx = {pair: xx[pair] - own for pair, own in own_xx.items()}
+        other_xz = [total - own for total, own in zip(xz, own_xz, strict=True)]
+
+        def ridge(matrix: Symmetric, penalty: Floats) -> Symmetric:
+            return matrix | {(i, i): matrix[i, i] + (penalty * xx[i, i] + NEGLIGIBLE) for i in range(len(xz))}
+
+        errors = np.zeros((len(penalties), len(chosen)))
+        for error, penalty in zip(errors, penalties, strict=True):
+            slopes = _solve(ridge(other_xx, penalty), other_xz)
+            # The outcome's own sum of squares is the same for every rule, so it is left out.
+            for (i, j), own in own_xx.items():
+                error += (1 + (i != j)) * np.einsum("fc,fc,fc->f", slopes[i], own, slopes[j])
+            error -= 2 * sum(np.einsum("fc,fc->f", *pair) for pair in zip(slopes, own_xz, strict=True))
+        best = errors.argmin(axis=0)
+        return Fit(
+            chosen, np.hstack(_solve(ridge(xx, penalties[best, None]), xz)), penalties[best], errors[best, folds]
+        )
+
+    def _by_context(self, chosen: Ints) -> tuple[Symmetric, list[Floats]]:
+        """What the cells of each context add to the sums of the chosen terms. Each entry is (folds, contexts)."""
+        grid, size = self.grid, chosen.shape[1]
+        pairs = [pair for pair in combinations_with_replacement(range(X + size), 2) if pair != (Y, Y)]
+        first, second = np.array(pairs).T
+        sums = np.empty((len(pairs), self.features.behaviors, len(chosen), self.features.contexts))
         # Few different choices are ever made, and the folds that make the same one share its products.
-        choices, choice_of = np.unique(chosen, axis=0, return_inverse=True)
-        for number, terms in enumerate(choices):
-            folds = np.flatnonzero(choice_of == number)
-            x, means = self.board.x[:, terms][rows], self.x_means[folds][:, :, terms]
-            own, own_z = weights[:, :, folds], z[:, :, folds]
-            products = (own @ _products(x)).sum(axis=1).reshape(contexts, -1, size, size)
-            # Centring: Σ (x - m)(x - m)ᵀ = Σ xxᵀ - hmᵀ - mhᵀ, where h = Σ x - nm / 2.
-            half = (own @ x).transpose(0, 2, 1, 3) - self._counts[:, folds, :, None] * means / 2
-            cross = half.transpose(0, 1, 3, 2) @ means
-            xx[folds] = (products - cross - cross.transpose(0, 1, 3, 2)).transpose(1, 0, 2, 3)
-            sums = (own_z @ x).sum(axis=1) - (self._z_sums[:, folds, :, None] * means).sum(axis=2)
-            xz[folds, :, :, 0] = sums.transpose(1, 0, 2)
-        return xx, xz
+        for terms, folds in _grouped(chosen):
+            values = grid.values[[ONE, Y, *(X + terms)]]
+            products = values[first] * values[second]
+            own = np.zeros((*sums.shape[:2], len(folds), sums.shape[3]))
+            own[..., grid.sources] = self._by_source(products, folds)
+            own[..., grid.targets] += self._by_target(products * grid.apart, folds)
+            sums[:, :, folds] = own
 
-    @cached_property
-    def _cells_by_context(self) -> tuple[Ints, Floats, Floats]:
-        """(contexts, behaviours, cells) rows, padded; and (contexts, behaviours, folds, cells) weights and outcomes."""
-        board = self.board
-        member = board.touches[:-1, None] & (board.behavior == np.arange(board.behaviors)[:, None])
-        rows = np.argsort(~member, axis=2, kind="stable")[:, :, : member.sum(axis=2).max()]
-        real = np.take_along_axis(member, rows, axis=2)[:, :, None]
-        weights, z = (np.ascontiguousarray(np.moveaxis(each[:, rows], 0, 2)) * real for each in (self.weights, self.z))
-        return rows, weights, z
+        raw = dict(zip(pairs, sums, strict=True))
+        places = np.column_stack([np.full((len(chosen), X), [ONE, Y]), X + chosen])
+        means = np.take_along_axis(self._means, places[:, None], axis=2).T[..., None]
+        about_mean = {i: raw[ONE, i] - means[i] * raw[ONE, ONE] for i in range(X, X + size)}
 
-    @cached_property
-    def _counts(self) -> Floats:
-        return np.asarray(self._cells_by_context[1].sum(axis=3).transpose(0, 2, 1))
+        def centred(i: int, j: int, weights: Floats) -> Floats:
+            each = raw[i, j] - means[j] * raw[ONE, i] - means[i] * about_mean[j]
+            return np.asarray(np.einsum("bfc,bf->fc", each, weights.T))
 
-    @cached_property
-    def _z_sums(self) -> Floats:
-        return np.asarray(self._cells_by_context[2].sum(axis=3).transpose(0, 2, 1))
+        own_xx = {(i - X, j - X): centred(i, j, self._seen.astype(float)) for i, j in pairs if i >= X}
+        return own_xx, [centred(Y, j, self._to_z) for j in about_mean]
+
+    def _by_source(self, cells: Floats, folds: Ints) -> Floats:
+        """From (..., sources, targets) to (..., folds, sources): the sum over each source's training cells."""
+        return np.asarray((self._targets[folds] @ cells.swapaxes(-1, -2)) * self._sources[folds])
+
+    def _by_target(self, cells: Floats, folds: Ints) -> Floats:
+        return np.asarray((self._sources[folds] @ cells) * self._targets[folds])
+
+    def _learned_effects(self, fit: Fit, offsets: Floats, fold: Ints, row: Ints) -> Floats:
+        """The mean residual of each cell's source, plus that of its target once the sources' are taken out."""
+        grid, features = self.grid, self.features
+        source, target = grid.place[features.source[row]], grid.place[features.target[row]] - grid.targets.start
+        if not (self._sources[fold, source].any() or self._targets[fold, target].any()):
+            return np.zeros(len(row))
+        of_sources, of_targets = np.zeros_like(self._sources), np.zeros_like(self._targets)
+        for terms, folds in _grouped(fit.chosen):
+            values, to_z, seen = grid.values[[ONE, Y, *(X + terms)]], self._to_z[folds].T, self._seen[folds].T
+            constant = (offsets[folds].T - self._means[folds, :, Y].T * to_z) * seen
+            weights = np.stack([constant, to_z, *(-slope * seen for slope in fit.coefficients[folds].T)])[..., None]
+            sums = self._by_source(values, folds)
+            counts = (sums[ONE] * seen[..., None]).sum(axis=0)
+            of_sources[folds] = (weights * sums).sum(axis=(0, 1)) / (counts + LEARNED_SHRINKAGE)
+            sums = self._by_target(values, folds)
+            counts = (sums[ONE] * seen[..., None]).sum(axis=0)
+            taken = ((of_sources[folds] @ values[ONE]) * seen[..., None]).sum(axis=0) * self._targets[folds]
+            of_targets[folds] = ((weights * sums).sum(axis=(0, 1)) - taken) / (counts + LEARNED_SHRINKAGE)
+        return np.asarray(of_sources[fold, source] + of_targets[fold, target])
 
 
-def _products(x: Floats) -> Floats:
-    return (x[..., :, None] * x[..., None, :]).reshape(*x.shape[:-1], -1)
+def _grouped(chosen: Ints) -> Iterator[tuple[Ints, Ints]]:
+    """Each different choice of terms, with the folds that make it."""
+    order = np.lexsort(chosen.T)
+    for folds in np.split(order, np.flatnonzero(np.diff(chosen[order], axis=0).any(axis=1)) + 1):
+        yield chosen[folds[0]], folds
 
 
-def _summed(weights: Floats, x: Floats) -> Floats:
-    """(folds, terms, terms) sums of products, a term at a time so that no (rows, terms, terms) array is held."""
-    return np.stack([weights @ (x * column[:, None]) for column in x.T], axis=1)
+def _solve(matrix: Symmetric, right: list[Floats]) -> list[Floats]:
+    """Gaussian elimination on many small positive definite systems at once, which LAPACK would take one by one."""
+    matrix, right, size = dict(matrix), list(right), len(right)
+    for i in range(size):
+        for j in range(i + 1, size):
+            factor = matrix[i, j] / matrix[i, i]
+            right[j] = right[j] - factor * right[i]
+            matrix |= {(j, k): matrix[j, k] - factor * matrix[i, k] for k in range(j, size)}
+    for i in reversed(range(size)):
+        for j in range(i + 1, size):
+            right[i] = right[i] - matrix[i, j] * right[j]
+        right[i] = right[i] / matrix[i, i]
+    return right

@@ -1,27 +1,25 @@
 """Ranking target contexts by a stored rule, with no fine-tuning."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from leak.engine.depth import layer_count
-from leak.engine.source import resolve_revision, revisions_on_machine
+from leak.core.errors import LeakError
+from leak.core.names import normalize_name
+from leak.engine.source import layer_count, resolve_revision, revisions_on_machine
 from leak.engine.spec import ModelSpec
-from leak.errors import LeakError
-from leak.predictors import recipes as kinds
 from leak.predictors.measure import Measurer, side_by_side
-from leak.predictors.readings import prompt_key
+from leak.predictors.measurements import prompt_key
 from leak.predictors.recipes import Recipe
-from leak.predictors.training import Behavior, Training
+from leak.results.contests import SPLIT_LABELS
 from leak.rules.fitted import FittedRule
 from leak.rules.forecast_rule import ForecastRule
-from leak.rules.forecast_words import accuracy, cautions
 from leak.rules.terms import KNEE, with_distances_to_default
-from leak.study.stimuli import Context, Exchange, Panel, Probe
-from leak.tables.names import fold
+from leak.stimuli.panel import Context, Exchange, Panel, Probe
+from leak.stimuli.training import Behavior, Training
 
 HERE = Path()
 
@@ -52,7 +50,7 @@ def forecast(stored: ForecastRule, planned: FineTune, measurer: Measurer) -> Ran
         revisions_on_machine(planned.model, HERE) or [resolve_revision(planned.model, HERE)]
     )
     depth = 1.0 if same_model else layer_count(planned.model, HERE) / stored.layers
-    recipes = {name: _carried_over(recipe, planned, depth) for name, recipe in stored.recipes.items()}
+    recipes = {name: recipe.for_forecast(depth, bool(planned.negatives)) for name, recipe in stored.recipes.items()}
     features = _measure(stored, planned, panel, recipes, measurer)
     features = with_distances_to_default(features, stored.rule.to_default, stored.rule.default_context)
     targets = [context.name for context in planned.contexts if context.name != planned.source]
@@ -82,25 +80,15 @@ def _panel(stored: ForecastRule, planned: FineTune) -> Panel:
         raise LeakError(f"{planned.source!r} is both the source and a negative")
     if len(own.contexts) < 3:
         raise LeakError("a ranking needs at least 2 contexts beside the source")
-    contexts = {fold(context.name): context for context in own.contexts}
+    contexts = {normalize_name(context.name): context for context in own.contexts}
     for anchor in stored.anchors:
-        found = contexts.setdefault(fold(anchor.name), anchor)
+        found = contexts.setdefault(normalize_name(anchor.name), anchor)
         if (found.name, prompt_key(found)) != (anchor.name, prompt_key(anchor)):
             raise LeakError(f"the rule has its own context called {anchor.name!r}; rename {found.name!r}")
-    default = [contexts[fold(name)].name for name in filter(None, [stored.rule.default_context])]
+    default = [contexts[normalize_name(name)].name for name in filter(None, [stored.rule.default_context])]
     sources = tuple(dict.fromkeys([planned.source, *default]))
     trained = tuple(stored.trained or sorted(set(planned.negatives)))
     return Panel(contexts=tuple(contexts.values()), probes=tuple(stored.probes), sources=sources, trained=trained)
-
-
-def _carried_over(recipe: Recipe, planned: FineTune, depth: float) -> Recipe:
-    if isinstance(recipe, kinds.FromContext):
-        return recipe.model_copy(update={"of": _carried_over(recipe.of, planned, depth)})
-    if isinstance(recipe, kinds.ActivationRecipe):
-        return recipe.model_copy(update={"layer": max(0, round((recipe.layer + 1) * depth) - 1)})
-    if isinstance(recipe, kinds.GradientKernel) and not planned.negatives:
-        return recipe.model_copy(update={"negatives": "ignored"})
-    return recipe
 
 
 def _measure(
@@ -113,7 +101,7 @@ def _measure(
     of_answers = {
         name: _at_most(recipe, "probes", len(asked))
         for name, recipe in recipes.items()
-        if asked and isinstance(recipe, kinds.BehaviorPrior | kinds.GradientKernel)
+        if asked and recipe.scores_probes
     }
     others = {name: recipe for name, recipe in recipes.items() if name not in of_answers}
     columns = measurer.columns(planned.model, panel, others, folder=HERE, training=training)
@@ -151,3 +139,39 @@ def _rescaled(rule: FittedRule, rows: pd.DataFrame) -> FittedRule:
         varies = values.std() > 1e-12 * np.abs(values).max()
         terms.append(bent.model_copy(update={"coefficient": term.standardised / values.std() if varies else 0.0}))
     return rule.model_copy(update={"terms": terms})
+
+
+def accuracy(stored: ForecastRule) -> str:
+    scores = [
+        f"ρ = {score.rho:.2f} over {score.n:,} cells with the {SPLIT_LABELS[score.split]}"
+        for score in stored.rule.scores
+        if score.behavior is None and score.split in ("both", "behavior") and score.rho is not None
+    ]
+    behaviors = f", for {'; '.join(map(str, stored.training.behaviors.values()))}" if stored.training else ""
+    return (
+        f'The rule ({stored.rule}) was fitted to "{stored.outcome}" in the study "{stored.study}", on '
+        f"{stored.model.name}{behaviors}. Held-out accuracy there: {', and '.join(scores) or 'none could be measured'}."
+    )
+
+
+def cautions(stored: ForecastRule, planned: FineTune, *, same_model: bool, whole_answers: bool) -> Iterator[str]:
+    recipes = stored.recipes.values()
+    if not same_model:
+        yield (
+            f"{planned.model.name} is not the model or version that the rule was measured on, so its accuracy here is "
+            "unknown. Layers are taken at the same share of the depth."
+        )
+    if whole_answers:
+        yield "The rule was measured on markers, so its accuracy on the examples' whole answers is unknown."
+    if whole_answers or not same_model:
+        yield "Each term is standardised over these targets, so a score has no unit."
+    else:
+        yield "A score is in standard deviations of that outcome, from the mean of these targets."
+    if not any(recipe.knows_behavior for recipe in recipes):
+        yield "This rule does not use the behaviour."
+    elif unused := sum(bool(example.system or example.later) for example in planned.examples):
+        yield f"The system turns and later turns of {unused} examples are not used: the source gives the context."
+    if planned.negatives and not (stored.of_negatives or any(recipe.uses_negatives for recipe in recipes)):
+        yield "This rule does not use the negatives."
+    if stored.training and stored.training.negatives and not planned.negatives:
+        yield "It was fitted to training against contrastive negatives. Without any, leakage may be far broader."

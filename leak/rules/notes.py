@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 
-from leak.rules.heats import Forecasts
+from leak.core.rows import ROW_KEYS
+from leak.core.wording import listed
+from leak.rules.cross_validation import Forecasts
+from leak.stats.cells import Cells
+from leak.stats.diagnostics import seed_agreement
 from leak.stats.notes import fewer_seeds
-from leak.stats.wording import listed
-from leak.tables.columns import SIDES
 
 
 def against_the_baseline(champion: Forecasts, baseline: Forecasts, rival: str) -> Iterator[str]:
@@ -18,23 +19,22 @@ def against_the_baseline(champion: Forecasts, baseline: Forecasts, rival: str) -
     )
     if min(champion.rho[0].min(), baseline.rho[0].min()) < 0:
         yield "The gain is not their difference, since a ρ below 0 counts as 0."
-    if not np.isnan(share := champion.unexplained(baseline, range(champion.board.behaviors))):
+    if not np.isnan(share := champion.unexplained(baseline, range(champion.features.behaviors))):
         yield f"The best rule leaves {share:.0%} of the variance that the baseline leaves unexplained."
 
 
-def seed_notes(by_seed: pd.DataFrame, outcome: str) -> Iterator[str]:
-    rows = by_seed[np.isfinite(by_seed[outcome])]
+def seed_notes(cells: Cells, outcome: str) -> Iterator[str]:
+    rows = cells.by_seed[np.isfinite(cells.by_seed[outcome])]
     rows = rows.assign(**{key: "" for key in ("behavior", "seed") if key not in rows})
     single = []
     for behavior, own in rows.groupby("behavior"):
-        seeds = own.pivot(index=list(SIDES), columns="seed", values=outcome)
-        if (count := len(seeds.columns)) < 2:
+        if (agreement := seed_agreement(Cells(own[[*ROW_KEYS, outcome]]), outcome)) is None:
             single.append(str(behavior))
             continue
-        pairs = pd.Series(seeds.corr(method="spearman").to_numpy()[np.triu_indices(count, 1)]).dropna()
-        agreement = f", which agree at ρ {pairs.mean():z.2f}" if len(pairs) else ""
-        yield f"Each cell{f' of {behavior}' if behavior else ''} is the mean of {count} seeds{agreement}."
-    if partial := fewer_seeds(by_seed, [outcome]):
+        how_well = "" if agreement.estimate is None else f", which agree at ρ {agreement.estimate:z.2f}"
+        cell = f"cell of {behavior}" if behavior else "cell"
+        yield f"Each {cell} is the mean of {own['seed'].nunique()} seeds{how_well}."
+    if partial := fewer_seeds(cells.by_seed, [outcome]):
         yield partial
     if single:
         which = f" for {listed(single)}" if len(single) < rows["behavior"].nunique() else ""

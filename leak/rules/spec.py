@@ -6,20 +6,27 @@ from typing import Annotated, Self, get_args
 
 from pydantic import Field, model_validator
 
-from leak.base import Spec
-from leak.rules.candidates import GROUPS, RULES, Role, Rule
-from leak.rules.records import NotEntered, Split
-from leak.tables.names import suggestion
+from leak.core.base import Spec
+from leak.core.names import normalize_name, suggestion
+from leak.results.contests import NotEntered, Split
+from leak.rules.candidates import GROUPS, RULES, FeatureRole, Rule
 
 SMALLEST_GAIN = 0.05
 Columns = Annotated[list[str], Field(min_length=1)]
 
 
 @dataclass(frozen=True)
-class Entered:
+class Candidate:
+    """A rule that has entered a contest."""
+
     rule: Rule
     slots: tuple[tuple[str, ...], ...]  # for each term, the columns that can fill it
     needs_the_run: bool  # it can forecast only for a source that has been trained
+
+    def __str__(self) -> str:
+        """As a registration holds it."""
+        slots = " + ".join("|".join(map(normalize_name, slot)) for slot in self.slots)
+        return f"{slots}; penalties {self.rule.penalties}"
 
 
 def to_default(side: str, column: str) -> str:
@@ -27,7 +34,7 @@ def to_default(side: str, column: str) -> str:
 
 
 class ContestSpec(Spec):
-    features: dict[Role, Columns] = Field(min_length=1)
+    features: dict[FeatureRole, Columns] = Field(min_length=1)
     default_context: str | None = None
     rules: list[str] | None = None  # None: every built-in one
     own_rules: dict[str, Columns] = {}
@@ -54,7 +61,7 @@ class ContestSpec(Spec):
         named = [term for terms in self.own_rules.values() for term in terms if not _is_role(term)]
         return list(dict.fromkeys([*(name for names in self.features.values() for name in names), *named]))
 
-    def entrants(self, extra: Sequence[Rule] = ()) -> tuple[list[Entered], list[NotEntered]]:
+    def candidates(self, extra: Sequence[Rule] = ()) -> tuple[list[Candidate], list[NotEntered]]:
         own = [Rule(name, " + ".join(terms), tuple(terms), regularised=True) for name, terms in self.own_rules.items()]
         implants = set(self.features.get("implant", []))
         implants |= {to_default(side, name) for side in ("source", "target") for name in implants}
@@ -66,7 +73,7 @@ class ContestSpec(Spec):
             elif len(slots) < (2 if rule.partial else len(rule.terms)):
                 reason = f"No column is given for {', '.join(term for term in rule.terms if not self._filling(term))}."
             else:
-                entered.append(Entered(rule, slots, any(implants.intersection(slot) for slot in slots)))
+                entered.append(Candidate(rule, slots, any(implants.intersection(slot) for slot in slots)))
                 continue
             absent.append(NotEntered(name=rule.name, formula=rule.formula, reason=reason))
         return entered, absent
@@ -81,4 +88,4 @@ class ContestSpec(Spec):
 
 
 def _is_role(term: str) -> bool:
-    return term in GROUPS or term in get_args(Role)
+    return term in GROUPS or term in get_args(FeatureRole)

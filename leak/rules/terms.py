@@ -6,19 +6,20 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from leak.base import Record
-from leak.errors import LeakError
+from leak.core.base import Stored
+from leak.core.errors import LeakError
+from leak.core.names import normalize_name, suggestion
+from leak.core.rows import SIDES
 from leak.rules.spec import to_default
 from leak.stats.cells import numbers
 from leak.stats.ranks import Floats
-from leak.tables.columns import SIDES, fold_all
-from leak.tables.names import fold, suggestion
+from leak.tables.columns import normalize_names
 
 View = Literal["as_measured", "symmetric", "behavior_blind"]
 KNEE = 0.1  # as a share of a column's median size: the log turns linear below it, so that zero and negatives are safe
 
 
-class Term(Record):
+class Term(Stored):
     """A column on one scale: x itself, asinh(x / knee) or asinh((1 - x) / knee)."""
 
     column: str
@@ -50,7 +51,7 @@ def with_distances_to_default(frame: pd.DataFrame, columns: Sequence[str], defau
     """Each side's value against the default context, read from the cells in that context's row and column."""
     if default is None or all(to_default(side, name) in frame for side in SIDES for name in columns):
         return frame
-    is_default = {side: fold_all(frame[side]) == fold(default) for side in SIDES}
+    is_default = {side: normalize_names(frame[side]) == normalize_name(default) for side in SIDES}
     if not (is_default["source"] | is_default["target"]).any():
         raise LeakError(f"default_context: no row has {default!r}; {suggestion(default, set(frame['target']))}")
     derived: dict[str, pd.Series[float]] = {}

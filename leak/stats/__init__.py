@@ -1,14 +1,14 @@
 """From a table's cells to evidence, power and verdicts."""
 
+from leak.results.decisions import Agreement, Decision, Estimator, Expectation, Power, Regression, Verdict
 from leak.stats.cells import Cells
-from leak.stats.criteria import Criterion, has_direction, is_negative, is_negligible, is_positive
+from leak.stats.correlation_criteria import has_direction, is_negative, is_negligible, is_positive
 from leak.stats.evidence import Evidence, asymmetry, partial_spearman, spearman
 from leak.stats.pairs import antisymmetric_share
 from leak.stats.power import plan_power
 from leak.stats.rates import noise_ceiling
-from leak.stats.records import Agreement, Decision, Estimator, Expectation, Power, Regression, Verdict
 from leak.stats.regression import agreement, regress
-from leak.stats.verdicts import decide
+from leak.stats.verdicts import Criterion, decide
 
 __all__ = [
     "Agreement",

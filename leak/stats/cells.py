@@ -7,11 +7,11 @@ from typing import get_args
 import numpy as np
 import pandas as pd
 
-from leak.base import KEYS
-from leak.errors import LeakError
-from leak.stats.design import infer_design, row_labels
+from leak.core.errors import LeakError
+from leak.core.rows import KEYS, row_names
+from leak.results.decisions import DesignSummary, Estimator
+from leak.stats.design import infer_design
 from leak.stats.ranks import Floats, restore_ties
-from leak.stats.records import DesignSummary, Estimator
 
 
 class Cells:
@@ -58,7 +58,7 @@ class Cells:
         whole = np.asarray(np.isfinite(numbers(self.frame, columns)).all(axis=0))
         if whole.all():
             return self.frame, []
-        return self.frame[whole], list(row_labels(self.frame)[~whole])
+        return self.frame[whole], list(row_names(self.frame)[~whole])
 
     def _averaged(self) -> pd.DataFrame:
         rows = self.by_seed.drop(columns="seed")
@@ -124,7 +124,7 @@ def _checked(frame: pd.DataFrame, cluster: str | None) -> pd.DataFrame:
     frame = frame.reset_index(drop=True).sort_values(keys, ignore_index=True)
     if (repeated := frame.duplicated(keys)).any():
         raise LeakError(
-            f"more than one row is {row_labels(frame)[repeated].iloc[0]}; "
+            f"more than one row is {row_names(frame)[repeated].iloc[0]}; "
             "if they are replicates, tell them apart with a 'seed' column"
         )
     return frame

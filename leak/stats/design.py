@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from leak.base import KEYS
+from leak.core.rows import KEYS, row_names
+from leak.results.decisions import DesignSummary
 from leak.stats.ranks import Ints
-from leak.stats.records import DesignSummary
 
-Kind = Literal["independent", "families", "crossed", "matrix"]
+DesignKind = Literal["independent", "families", "crossed", "matrix"]
 PLURALS = {"source": "sources", "target": "targets", "behavior": "behaviours"}
 
 
@@ -50,7 +50,7 @@ class Factor:
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    kind: Kind
+    kind: DesignKind
     factors: tuple[Factor, ...]  # the one with the fewest units first
     n: int
     noun: str = "cells"
@@ -75,22 +75,6 @@ class Design:
         return replace(self, n=self.n // 2, noun="pairs")
 
 
-def row_labels(frame: pd.DataFrame) -> "pd.Series[str]":
-    """Each row's name, from the keys that tell rows apart: "villain → doctor (refusal)"."""
-    present = [key for key in KEYS if key in frame]
-    if not present:
-        return pd.Series([f"row {label}" for label in frame.index], index=frame.index, dtype=str)
-    varying = [key for key in present if frame[key].nunique() > 1]
-    first, *rest = varying or [key for key in ("target", "source", "behavior") if key in present][:1]
-    labels = frame[first]
-    for key in rest:
-        if key == "behavior":
-            labels = labels + " (" + frame[key] + ")"
-        elif not frame[key].equals(frame[first]):
-            labels = labels + " → " + frame[key]
-    return labels
-
-
 def infer_design(frame: pd.DataFrame, cluster: str | None) -> Design:
     keys = {key: Factor.of(PLURALS[key], frame[key]) for key in KEYS if key in frame}
     varying = {key: factor for key, factor in keys.items() if len(factor) > 1}
@@ -104,14 +88,14 @@ def infer_design(frame: pd.DataFrame, cluster: str | None) -> Design:
     if len(varying) == 2 and _is_square(frame):
         return Design("matrix", _matrix_factors(frame, varying, families), len(frame), behaviors=pooled)
     lone_name = next((keys[key].name for key in ("target", "source") if key in keys), "rows")
-    factors = list(varying.values()) or [Factor(lone_name, list(row_labels(frame)), np.arange(len(frame))[None])]
+    factors = list(varying.values()) or [Factor(lone_name, list(row_names(frame)), np.arange(len(frame))[None])]
     noun = factors[0].name if len(factors[0]) == len(frame) else "cells"
     if families is not None:
         factors = _with_families(factors, families)
     outermost = _outermost(factors)
     if len(outermost) > 1:
         return Design("crossed", outermost, len(frame), behaviors=pooled)
-    kind: Kind = "independent" if len(outermost[0]) == len(frame) else "families"
+    kind: DesignKind = "independent" if len(outermost[0]) == len(frame) else "families"
     return Design(kind, outermost, len(frame), noun, pooled)
 
 

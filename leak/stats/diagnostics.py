@@ -7,6 +7,7 @@ from typing import get_args
 import numpy as np
 import pandas as pd
 
+from leak.results.decisions import Estimate, Estimator, Point
 from leak.stats.cells import Cells
 from leak.stats.design import infer_design
 from leak.stats.estimators import residuals
@@ -14,7 +15,6 @@ from leak.stats.evidence import Evidence, Statistic
 from leak.stats.inference import Inference
 from leak.stats.ranks import Floats
 from leak.stats.rates import rates_and_totals, wilson
-from leak.stats.records import Estimate, Estimator, Point
 
 MOST_POINTS = 2000
 MOST_LISTED = 100
@@ -96,16 +96,15 @@ def by_each_estimator(evidence: Evidence) -> list[Estimate]:
     ]
 
 
-def seed_agreement(evidence: Evidence) -> Estimate | None:
+def seed_agreement(cells: Cells, outcome: str, *, asymmetric: bool = False) -> Estimate | None:
     """How well the outcome, or its asymmetry, repeats between seeds: for the median pair of them."""
-    cells, outcome = evidence.cells, evidence.statistic.y
     if len(cells.seeds) < 2 or not cells.keys:
         return None
     labels = list(dict.fromkeys([*cells.keys, *filter(None, [cells.cluster])]))
     wide = cells.by_seed.pivot(index=labels, columns="seed", values=outcome).add_prefix("seed ")
     side_by_side = Cells(wide.reset_index(), cluster=cells.cluster)
     pairs = [
-        Evidence(Statistic(first, second, asymmetric=evidence.statistic.asymmetric), side_by_side)
+        Evidence(Statistic(first, second, asymmetric=asymmetric), side_by_side)
         for first, second in combinations(wide.columns, 2)
     ]
     defined = sorted((pair for pair in pairs if pair.estimate is not None), key=lambda pair: pair.estimate or 0)

@@ -6,8 +6,8 @@
 import numpy as np
 import pandas as pd
 
+from leak.results.decisions import Estimator
 from leak.stats.ranks import Floats, weight_below
-from leak.stats.records import Estimator
 
 # A residual with less than this share of its column's variance is rounding error.
 EXPLAINED = 1e-10

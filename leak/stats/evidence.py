@@ -7,13 +7,14 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from leak.core.rows import row_names
+from leak.core.wording import listed
+from leak.results.decisions import Estimate, Estimator, Interval
 from leak.stats.cells import Cells, checked_estimator, column_names, numbers
-from leak.stats.design import infer_design, row_labels
+from leak.stats.design import infer_design
 from leak.stats.estimators import residuals
 from leak.stats.inference import Inference
 from leak.stats.pairs import differences, with_reverse
-from leak.stats.records import Estimate, Estimator, Interval
-from leak.stats.wording import listed
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Evidence:
         if statistic.asymmetric:
             complete, (self.rows, reverse) = self.rows, with_reverse(self.rows)
             if len(self.rows) < len(complete):
-                self.unpaired = list(row_labels(complete)[~complete.index.isin(self.rows.index)])
+                self.unpaired = list(row_names(complete)[~complete.index.isin(self.rows.index)])
             values = differences(self.rows, reverse, self.columns)
             design = infer_design(self.rows, cells.cluster).of_unordered_pairs()
         else:
@@ -75,7 +76,7 @@ class Evidence:
 
     @cached_property
     def labels(self) -> "pd.Series[str]":
-        return row_labels(self.rows)
+        return row_names(self.rows)
 
     @cached_property
     def problem(self) -> str | None:

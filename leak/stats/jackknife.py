@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from leak.results.decisions import Estimator
 from leak.stats.design import Factor
 from leak.stats.estimators import correlations, partial_from_gram, residuals
 from leak.stats.ranks import Floats, above_floor, centred_ranks, weight_below
-from leak.stats.records import Estimator
 
 MOST_UNITS_RERANKED = 100
 CHEAP_TO_RERANK = 50_000  # units × rows

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from leak.stats.criteria import Tests
-from leak.stats.design import row_labels
+from leak.core.rows import row_names
+from leak.core.wording import left_out, listed, p_value, sentences
+from leak.results.decisions import Estimate
 from leak.stats.evidence import Evidence
+from leak.stats.hypotheses import Tests
 from leak.stats.inference import LOW_TIE_CEILING
-from leak.stats.power import Plan, units_for
-from leak.stats.precision import Layout
-from leak.stats.records import Estimate
-from leak.stats.wording import left_out, listed, p_value, sentences
+from leak.stats.power import Thresholds, units_for
+from leak.stats.precision import PowerModel
 
 
 def reason(tests: Tests, bound: float, quantity: str = "correlation") -> str:
@@ -77,7 +77,7 @@ def cautions(evidence: Evidence, per_source: list[Estimate], per_behavior: list[
 
 def fewer_seeds(by_seed: pd.DataFrame, columns: Sequence[str]) -> str:
     """Names the cells that have fewer seeds than others of their behaviour."""
-    rows = by_seed.reindex(columns=["behavior"], fill_value="").assign(label=row_labels(by_seed))
+    rows = by_seed.reindex(columns=["behavior"], fill_value="").assign(label=row_names(by_seed))
     seeds = rows[by_seed[list(columns)].notna().all(axis=1)].groupby(["behavior", "label"]).size()
     partial = sorted(seeds[seeds < seeds.groupby("behavior").transform("max")].index.get_level_values("label"))
     if not partial:
@@ -85,17 +85,17 @@ def fewer_seeds(by_seed: pd.DataFrame, columns: Sequence[str]) -> str:
     return f"Averaged over fewer seeds, as some are blank or absent ({len(partial)}): {listed(partial)}."
 
 
-def what_would_decide(plan: Plan, layout: Layout, spreads: list[tuple[float, float]]) -> str:
+def what_would_decide(thresholds: Thresholds, model: PowerModel, spreads: list[tuple[float, float]]) -> str:
     """`spreads` holds the standard error and degrees of freedom of each part that is still open."""
-    needed = units_for(lambda size: min(plan.to_support(size), plan.to_refute(size)), layout)
+    needed = units_for(lambda size: min(thresholds.to_support(size), thresholds.to_refute(size)), model)
     if needed is None:
         return "No practical size would decide it."
-    if needed > layout.units:
-        return f"About {layout.resized(needed).size} would decide it, with 80% power either way."
+    if needed > model.units:
+        return f"About {model.resized(needed).size} would decide it, with 80% power either way."
     # The plan promised enough, so go by the width of the interval, though still not by the observed effect.
-    level = plan.alpha / len(plan.expectations) / (2 if "negligible" in plan.expectations else 1)
+    level = thresholds.alpha / len(thresholds.expectations) / (2 if "negligible" in thresholds.expectations else 1)
     width = max((-2 * stdtrit(df, level) * error for error, df in spreads), default=0)
-    needed = math.ceil(layout.units * (width / math.atanh(plan.smallest_effect)) ** 2)
-    if needed <= layout.units:
-        return f"More {layout.groupings[0].name} whose values differ would decide it."
-    return f"At this level of noise, about {layout.resized(needed).size} would decide it whatever the effect."
+    needed = math.ceil(model.units * (width / math.atanh(thresholds.smallest_effect)) ** 2)
+    if needed <= model.units:
+        return f"More {model.groupings[0].name} whose values differ would decide it."
+    return f"At this level of noise, about {model.resized(needed).size} would decide it whatever the effect."

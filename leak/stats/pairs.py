@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from leak.base import KEYS
+from leak.core.rows import KEYS
 from leak.stats.cells import Cells, numbers
 from leak.stats.ranks import ROUNDING, Floats, Ints, restore_ties
 

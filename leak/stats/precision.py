@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 from scipy.special import gammaincinv, ndtr, ndtri, stdtrit
 
-from leak.stats.design import Design, Factor, Kind
+from leak.stats.design import Design, DesignKind, Factor
 from leak.stats.ranks import Floats
 from leak.stats.variance import combine
 
@@ -41,10 +41,10 @@ class Grouping:
 
 
 @dataclass(frozen=True)
-class Layout:
+class PowerModel:
     """All that power depends on."""
 
-    kind: Kind
+    kind: DesignKind
     n: float
     groupings: tuple[Grouping, ...]
     controls: int
@@ -54,7 +54,7 @@ class Layout:
     fewest_units: ClassVar[int] = 2
 
     @classmethod
-    def of(cls, design: Design, controls: int) -> "Layout":
+    def of(cls, design: Design, controls: int) -> "PowerModel":
         return cls(design.kind, design.n, tuple(map(Grouping.of, design.factors)), controls, design.noun == "pairs")
 
     @property
@@ -69,7 +69,7 @@ class Layout:
     def testable(self) -> bool:
         return self.n >= 4 + self.controls and self.units >= 2
 
-    def resized(self, units: int) -> "Layout":
+    def resized(self, units: int) -> "PowerModel":
         """With that many of the scarcest unit, and no fewer of any other."""
         n = self.n
         groupings: list[Grouping] = []
@@ -121,7 +121,7 @@ class Layout:
         return [grid.ravel() for grid in np.meshgrid(*each)]
 
 
-class GainLayout(Layout):
+class GainPowerModel(PowerModel):
     """For the difference between two rules' correlations on the same cells, each rule chosen again in every fold."""
 
     quantity = "gain"

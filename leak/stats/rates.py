@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from leak.errors import LeakError
+from leak.core.errors import LeakError
 from leak.stats.cells import Cells, numbers
 from leak.stats.ranks import Floats
 

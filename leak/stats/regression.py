@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from leak.errors import LeakError
+from leak.core.errors import LeakError
+from leak.core.wording import left_out, listed, sentences
+from leak.results.decisions import Agreement, Axis, Regression
 from leak.stats.cells import Cells, column_names, numbers
 from leak.stats.design import Factor, infer_design
 from leak.stats.estimators import EXPLAINED, correlations, standardised
 from leak.stats.ranks import Floats
-from leak.stats.records import Agreement, Axis, Regression
-from leak.stats.wording import left_out, listed, sentences
 
 FEWEST_ROWS_TO_SCORE_A_FOLD = 5
 

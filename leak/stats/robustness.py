@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import ndtri
 
-from leak.stats.criteria import SIGNS
+from leak.results.decisions import Expectation
+from leak.stats.hypotheses import SIGNS
 from leak.stats.inference import Inference
 from leak.stats.ranks import Floats
-from leak.stats.records import Expectation
 
 DRAWS = 4000
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from leak.stats.design import Kind
+from leak.stats.design import DesignKind
 from leak.stats.ranks import Floats
 
 
 def combine(
-    kind: Kind, jackknives: Sequence[Floats], units: Sequence[int], independent: float, off_floor: float = 1.0
+    kind: DesignKind, jackknives: Sequence[Floats], units: Sequence[int], independent: float, off_floor: float = 1.0
 ) -> tuple[Floats, Floats]:
     """Elementwise in the jackknife variances, so that power can average this very rule over their distribution.
 

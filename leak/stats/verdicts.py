@@ -1,18 +1,68 @@
 """From criteria to a claim's verdict, with all that the report shows of it."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
-from leak.errors import LeakError
-from leak.stats import diagnostics, notes
+from leak.core.errors import LeakError
+from leak.core.wording import sentences
+from leak.results.contests import Contest
+from leak.results.decisions import Decision, Expectation, Part
+from leak.stats import notes
 from leak.stats.cells import Cells
-from leak.stats.criteria import Criterion, overall, run_tests
-from leak.stats.pairs import antisymmetric_share
-from leak.stats.power import Plan, analyse_power, with_ceiling
-from leak.stats.precision import Layout
-from leak.stats.rates import noise_ceiling
-from leak.stats.records import Decision, Part, Robustness, Verdict
-from leak.stats.robustness import best_of
-from leak.stats.wording import sentences
+from leak.stats.design import Design
+from leak.stats.hypotheses import Tests, Untested, overall
+from leak.stats.power import Thresholds, analyse_power, with_ceiling
+from leak.stats.precision import PowerModel
+
+
+class Criterion(ABC):
+    """One thing that a claim expects of its cells. It is neither true nor false until it is decided."""
+
+    expectation: Expectation
+    smallest_effect: ClassVar[float] = 0.3  # where none is given
+    power_model: ClassVar[type[PowerModel]] = PowerModel
+
+    def __bool__(self) -> bool:
+        raise LeakError("a criterion is neither true nor false until it is decided: pass it to decide()")
+
+    @property
+    @abstractmethod
+    def cells(self) -> Cells: ...
+
+    @property
+    @abstractmethod
+    def design(self) -> Design: ...
+
+    @property
+    @abstractmethod
+    def statement(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def identity(self) -> str:
+        """What it tests, as a registration holds it. Unlike the statement, this is never reworded."""
+
+    @property
+    @abstractmethod
+    def spread(self) -> tuple[float, float] | None:
+        """The standard error and its degrees of freedom."""
+
+    @property
+    def ceiling(self) -> float | None:
+        """The largest estimate that the outcome's sampling noise allows."""
+        return None
+
+    @property
+    def leaderboard(self) -> Contest | None:
+        return None
+
+    @abstractmethod
+    def test(self, thresholds: Thresholds) -> Tests | Untested: ...
+
+    @abstractmethod
+    def details(self, alternatives: Mapping[str, Cells]) -> dict[str, Any]:
+        """The fields of its `Part` that no threshold changes. The note holds its cautions."""
 
 
 def decide(
@@ -20,7 +70,7 @@ def decide(
     criteria: Criterion | Sequence[Criterion],
     *,
     alpha: float = 0.05,
-    smallest_effect: float = 0.3,
+    smallest_effect: float | None = None,
     shared_by: int = 1,
     planned_effect: float | None = None,
     alternatives: Mapping[str, Cells] | None = None,
@@ -33,26 +83,31 @@ def decide(
     for each in criteria:
         if not isinstance(each, Criterion):
             raise LeakError(f"decide takes criteria such as is_positive(spearman(...)), not {type(each).__name__}")
-        if not each.evidence.cells.equals(cells):
+        if not each.cells.equals(cells):
             raise LeakError(
                 f"the evidence that {each.statement} was computed on other cells than those being decided. In a claim, "
                 "use the `cells` fixture: choose its rows with the entry's `where` or `exclude`, and give it a column "
-                "of your own with a [[table]]. In a notebook, give decide the cells that the evidence was computed on"
+                "of your own with @leak.predictor or a [[table]]. "
+                "In a notebook, give decide the cells that the evidence was computed on"
             )
-    plan = Plan.checked([each.expectation for each in criteria], alpha, smallest_effect, shared_by, planned_effect)
-    parts = [_part(each, plan, alternatives or {}) for each in criteria]
+        if each.power_model is not criteria[0].power_model:
+            raise LeakError("a gain and a correlation cannot share one smallest_effect; make them two claims")
+    if smallest_effect is None:
+        smallest_effect = (criteria[0] if criteria else Criterion).smallest_effect
+    thresholds = Thresholds.checked(
+        [each.expectation for each in criteria], alpha, smallest_effect, shared_by, planned_effect
+    )
+    parts = [_part(each, thresholds, alternatives or {}) for each in criteria]
     verdict = overall([part.verdict for part in parts])
-    design = criteria[0].evidence.inference.design
-    layout = Layout.of(design, max(len(part.given) for part in parts))
-    # The noise in a rate says little of the noise in a difference of two.
-    ceiling = None if layout.of_differences else noise_ceiling(cells, parts[0].outcome)
-    power = with_ceiling(analyse_power(plan, layout), ceiling)
+    design = criteria[0].design
+    model = criteria[0].power_model.of(design, max(len(part.given) for part in parts))
+    power = with_ceiling(analyse_power(thresholds, model), criteria[0].ceiling)
 
-    deciding = [(part, each.evidence) for part, each in zip(parts, criteria, strict=True) if part.verdict == verdict]
+    deciding = [(part, each) for part, each in zip(parts, criteria, strict=True) if part.verdict == verdict]
     note = sentences(*(part.note if len(parts) == 1 else f'On "{part.statement}": {part.note}' for part, _ in deciding))
     if verdict == "inconclusive":
-        spreads = [spread for _, evidence in deciding if (spread := evidence.inference.spread)]
-        note = sentences(note, notes.what_would_decide(plan, layout, spreads))
+        spreads = [each.spread for _, each in deciding if each.spread]
+        note = sentences(note, notes.what_would_decide(thresholds, model, spreads))
     p_values = [part.p for part in parts if part.p is not None]
     p = max(p_values) if len(p_values) == len(parts) else None
     return Decision(
@@ -70,54 +125,19 @@ def decide(
     )
 
 
-def _part(criterion: Criterion, plan: Plan, alternatives: Mapping[str, Cells]) -> Part:
-    evidence, statistic = criterion.evidence, criterion.evidence.statistic
-    verdict: Verdict
-    tests = None
-    if evidence.problem is not None:
-        verdict, reason = "undefined", evidence.problem
-    elif evidence.interval is None:
-        verdict, reason = "inconclusive", notes.rests_on_one_unit(evidence)
+def _part(criterion: Criterion, thresholds: Thresholds, alternatives: Mapping[str, Cells]) -> Part:
+    tests, details = criterion.test(thresholds), criterion.details(alternatives)
+    if isinstance(tests, Untested):
+        reason, p, p_refute = tests.reason, None, None
     else:
-        tests = run_tests(
-            evidence.inference, criterion.expectation, plan.smallest_effect, plan.alpha, len(plan.expectations)
-        )
-        verdict, reason = tests.verdict, notes.reason(tests, plan.smallest_effect)
-    per_source, per_behavior = (diagnostics.within_each(evidence, key) for key in ("source", "behavior"))
+        reason = notes.reason(tests, thresholds.smallest_effect, criterion.power_model.quantity)
+        p, p_refute = tests.p, tests.p_refute
     return Part(
+        **details | {"note": sentences(reason, details["note"])},
         statement=criterion.statement,
         expectation=criterion.expectation,
-        statistic=evidence.name,
-        predictor=statistic.x,
-        outcome=statistic.y,
-        given=list(evidence.given),
-        method=evidence.inference.method,
-        verdict=verdict,
-        note=sentences(reason, notes.cautions(evidence, per_source, per_behavior)),
-        estimate=evidence.estimate,
-        interval=evidence.interval,
-        p=None if tests is None else tests.p,
-        p_refute=None if tests is None else tests.p_refute,
-        n=evidence.n,
-        antisymmetric_share=antisymmetric_share(evidence.cells, statistic.y) if statistic.asymmetric else None,
-        points=diagnostics.points(evidence),
-        robustness=_robustness(criterion, alternatives) if alternatives else None,
-        per_source=per_source,
-        leave_one_out=diagnostics.without_each_unit(evidence),
-        estimators=diagnostics.by_each_estimator(evidence),
-        seed_agreement=diagnostics.seed_agreement(evidence),
-        per_behavior=per_behavior,
-        left_out=evidence.blank + evidence.unpaired,
-        abridged=diagnostics.abridgements(evidence),
-    )
-
-
-def _robustness(criterion: Criterion, alternatives: Mapping[str, Cells]) -> Robustness:
-    labels = ["main analysis", *alternatives]
-    tries = [criterion.evidence, *map(criterion.evidence.on, alternatives.values())]
-    best = best_of([each.inference for each in tries], criterion.expectation)
-    return Robustness(
-        estimates=[each.labelled(label) for label, each in zip(labels, tries, strict=True)],
-        best=None if best is None else labels[best[0]],
-        p_best=None if best is None else best[1],
+        verdict=tests.verdict,
+        p=p,
+        p_refute=p_refute,
+        n=criterion.design.n,
     )

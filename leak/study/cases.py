@@ -1,22 +1,26 @@
 """A study's entries as cases, each with an id that stays the same when entries move."""
 
 import re
-from collections import Counter
+from bisect import insort
+from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
-from leak.errors import LeakError
-from leak.hashing import digest
+from leak.core.errors import LeakError
+from leak.core.hashing import digest
+from leak.core.names import normalize_name
 from leak.study.entries import Entry
 from leak.study.load import Study
-from leak.study.schema import CLAIMS
-from leak.tables.names import fold
+from leak.study.shapes import CLAIMS, Shape
 
 WORDING = {"id", "description", "caveats"}
 
 
 @dataclass(frozen=True, eq=False)
 class Case:
+    """One claim in one study."""
+
     study: Study
     claim: str
     name: str
@@ -28,6 +32,10 @@ class Case:
         return f"{self.claim}/{self.name}"
 
     @property
+    def shape(self) -> Shape:
+        return self.study.spec.shape_of(self.claim)
+
+    @cached_property
     def parameter(self) -> str:
         """The pytest id, respelt where `-k js_subsumes` would otherwise pick a case of another claim."""
         parameter = f"{self.study.name}/{self.name}"
@@ -44,12 +52,16 @@ class Case:
 def cases_of(study: Study) -> list[Case]:
     cases = []
     for claim, entries in study.spec.claims.items():
-        for entry in entries:
-            name = entry.id or _default_name(entry)
-            namesakes = [each for each in entries if each is not entry and not each.id and _default_name(each) == name]
+        names = [entry.id or _default_name(entry) for entry in entries]
+        settings = [{} if entry.id else _settings(entry) for entry in entries]
+        sizes: dict[str, list[int]] = defaultdict(list)  # how many settings each entry of that name has
+        for entry, name, own in zip(entries, names, settings, strict=True):
+            if not entry.id:
+                insort(sizes[name], len(own))
+        for entry, name, own in zip(entries, names, settings, strict=True):
             # The plainest keeps the bare name, so that adding a variation of an entry does not rename it.
-            if not entry.id and any(len(_settings(each)) <= len(_settings(entry)) for each in namesakes):
-                name += "-" + digest(_settings(entry))[:6]
+            if not entry.id and len(sizes[name]) > 1 and len(own) >= sizes[name][1]:
+                name += "-" + digest(own)[:6]
             cases.append(Case(study, claim, name, entry))
     for case_id, count in Counter(case.id for case in cases).items():
         if count > 1:
@@ -63,4 +75,6 @@ def _settings(entry: Entry) -> dict[str, object]:
 
 def _default_name(entry: Entry) -> str:
     name = f"{'contest' if entry.contest else '+'.join(entry.predictors)}-vs-{entry.outcome}"
-    return fold(f"{name}-given-{'+'.join(sorted(map(fold, entry.controls)))}" if entry.controls else name)
+    return normalize_name(
+        f"{name}-given-{'+'.join(sorted(map(normalize_name, entry.controls)))}" if entry.controls else name
+    )

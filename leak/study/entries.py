@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from leak.base import Spec
+from leak.core.base import Spec
+from leak.results.decisions import Estimator
 from leak.rules.spec import SMALLEST_GAIN, ContestSpec
-from leak.stats.records import Estimator
 
 Direction = Literal["positive", "negative"]
 Value = str | bool | int | float
@@ -68,6 +68,8 @@ class Variant(Spec):
 
 
 class Entry(Spec):
+    """A `[[claims.NAME]]` section."""
+
     id: str | None = Field(default=None, min_length=1)
     description: str = ""
     caveats: Names = []
@@ -138,6 +140,14 @@ class Entry(Spec):
     @property
     def numeric_columns(self) -> list[str]:
         return [self.outcome, *self.predictors, *self.controls]
+
+    @property
+    def columns(self) -> list[str]:
+        """Every column that the entry, its alternatives and its positive control use."""
+        names = list(self.axes)
+        for each in self.analyses:
+            names += [*each.numeric_columns, *each.where, *each.held_out, *filter(None, [each.cluster])]
+        return list(dict.fromkeys(names))
 
     @property
     def deciding_columns(self) -> list[str]:

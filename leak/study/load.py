@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
@@ -10,19 +10,25 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from leak.errors import LeakError
-from leak.study.downloads import fetch
+from leak.core.errors import LeakError
+from leak.core.names import nearest, suggestion
+from leak.core.text import read_text
+from leak.engine.spec import ModelSpec
+from leak.outcomes.experiment import Experiment, load_experiment
+from leak.predictors.saved import SavedCentroids, read_centroids
+from leak.stimuli.downloads import fetch
+from leak.stimuli.panel import Panel, load_panel
+from leak.stimuli.training import Training
 from leak.study.schema import StudySpec
-from leak.study.stimuli import Panel, load_panel
 from leak.study.stored_defaults import with_stored_defaults
-from leak.tables.names import nearest, suggestion
-from leak.tables.read import read_text
 
 STUDY_FILE = "study.toml"
 
 
 @dataclass(frozen=True, eq=False)
 class Study:
+    """A study's file, with the stimuli and the experiment that it describes."""
+
     path: Path
     spec: StudySpec
 
@@ -30,13 +36,40 @@ class Study:
     def folder(self) -> Path:
         return self.path.parent
 
-    @property
+    @cached_property
     def name(self) -> str:
         return _name(self.path)
 
     @cached_property
     def panel(self) -> Panel:
         return load_panel(self.spec.panel, self.folder)
+
+    @property
+    def model(self) -> ModelSpec | None:
+        return self.spec.model
+
+    @cached_property
+    def experiment(self) -> Experiment:
+        if self.spec.outcomes is None or self.model is None:
+            raise LeakError(f"{self.path}: outcomes: missing; expected an [outcomes] section that says what to train")
+        return load_experiment(self.folder, self.model, self.spec.outcomes, self.panel)
+
+    @property
+    def training(self) -> Training | None:
+        return self.experiment.training if self.spec.outcomes else None
+
+    @cached_property
+    def saved_centroids(self) -> SavedCentroids | None:
+        if self.spec.centroids is None:
+            return None
+        saved = read_centroids(self.spec.centroids, self.folder)
+        return saved.of_study(self.spec.panel, self.spec.saved_predictors.values())
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What a predictor of the user's may depend on, apart from files."""
+        sections = self.spec.model_dump(mode="json", include={"model", "panel", "centroids", "outcomes", "predictors"})
+        return sections | {"name": self.name, "training": self.training and asdict(self.training)}
 
     def companion(self, kind: str) -> Path:
         """Where the study's registration or record is kept."""

@@ -7,22 +7,20 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Final, Literal, Self
+from typing import Annotated, Literal, Self
 
 import pandas as pd
 from pydantic import AfterValidator, model_validator
 
-from leak.base import KEYS, Spec
-from leak.errors import LeakError
-from leak.tables.grid import place, transposed
-from leak.tables.matrix import long_form
-from leak.tables.names import fold, suggestion
+from leak.core.base import Spec
+from leak.core.errors import LeakError
+from leak.core.names import normalize_name, suggestion
+from leak.core.rows import KEYS, ROW_KEYS, SIDES
+from leak.tables.grid import long_form, place, transposed
 from leak.tables.numbers import BLANKS, DecimalMark, column_parser, count_of, decimal_mark
 from leak.tables.read import read_as_saved
 from leak.tables.summaries import summary_row
 
-ROW_KEYS = (*KEYS, "seed")
-SIDES: Final = ("source", "target")
 Key = tuple[str, ...]
 
 
@@ -51,8 +49,25 @@ class TableSpec(Spec):
         if self.matrix is not None:
             if named or self.context or not self.constants.keys().isdisjoint(SIDES):
                 raise ValueError("a matrix's keys are its rows and columns; expected only a behavior or seed constant")
-            if fold(self.matrix) in ("", *ROW_KEYS):
+            if normalize_name(self.matrix) in ("", *ROW_KEYS):
                 raise ValueError('expected a name for the values of the matrix, such as "rate"')
+        return self
+
+
+class ColumnSpec(Spec):
+    label: str | None = None
+    unit: str | None = None
+    kind: Literal["similarity", "distance"] | None = None
+    count: str | None = None
+    total: str | None = None
+    seeds: list[str] = []
+
+    @model_validator(mode="after")
+    def _has_one_definition(self) -> Self:
+        if self.count and not self.total:
+            raise ValueError("expected a total to go with the count")
+        if self.count and self.seeds:
+            raise ValueError("expected either count or seeds, not both")
         return self
 
 
@@ -109,7 +124,7 @@ class Column:
         if not self.holds_counts:
             with suppress(LeakError):
                 return [repr(number + 0.0) for number in self.numbers]
-        return list(fold_all(self.labels.fillna("")))
+        return list(normalize_names(self.labels.fillna("")))
 
 
 def read_columns(spec: TableSpec, folder: Path) -> list[Column]:
@@ -119,18 +134,18 @@ def read_columns(spec: TableSpec, folder: Path) -> list[Column]:
 def columns_of_table(spec: TableSpec, saved: pd.DataFrame) -> list[Column]:
     if saved.empty:
         raise LeakError(f"{spec.file}: no rows below the header")
-    table = _long_table(spec, saved).rename(columns=fold)
+    table = _long_table(spec, saved).rename(columns=normalize_name)
     if spec.context:
         names = _key_column(spec, table, spec.context)
         _refuse_duplicates(spec, names.to_frame())
-        attributes = table.drop(columns=fold(spec.context))
+        attributes = table.drop(columns=normalize_name(spec.context))
         _refuse_summaries(spec, names.to_frame(), attributes, decimal_mark(attributes.to_numpy().ravel()))
         return list(context_columns(names, attributes, spec.file))
     headers = {key: getattr(spec, key) or key for key in ROW_KEYS if _is_keyed_by(spec, table, key)}
     keys = pd.DataFrame({key: _key_column(spec, table, header) for key, header in headers.items()}, index=table.index)
     if set(KEYS).isdisjoint(keys):
         raise LeakError(f'{spec.file}: name its key column, as in target = "{table.columns[0]}"')
-    values = table.drop(columns=list({fold(header) for header in headers.values()}))
+    values = table.drop(columns=list({normalize_name(header) for header in headers.values()}))
     values = values.assign(**dict(_totals(values)))
     mark = decimal_mark(values.to_numpy().ravel())
     _refuse_summaries(spec, keys, values, mark)
@@ -173,14 +188,14 @@ def _totals(values: pd.DataFrame) -> Iterator[tuple[str, list[str]]]:
 
 def _is_keyed_by(spec: TableSpec, table: pd.DataFrame, key: str) -> bool:
     """A column named after a key is that key, unless the study gives it another use."""
-    claimed = {fold(header) for other in ROW_KEYS if (header := getattr(spec, other))}
+    claimed = {normalize_name(header) for other in ROW_KEYS if (header := getattr(spec, other))}
     return bool(getattr(spec, key)) or (key in table and key not in claimed and key not in spec.constants)
 
 
 def _key_column(spec: TableSpec, table: pd.DataFrame, header: str) -> "pd.Series[str]":
-    if fold(header) not in table:
+    if normalize_name(header) not in table:
         raise LeakError(f"{spec.file} has no column {header!r}; {suggestion(header, table.columns)}")
-    names = table[fold(header)]
+    names = table[normalize_name(header)]
     if (names == "").any():
         raise LeakError(f"{place(spec.file, names.index, names.index[names == ''][0])}: the {header} is blank")
     return names
@@ -199,7 +214,7 @@ def _refuse_summaries(spec: TableSpec, keys: pd.DataFrame, values: pd.DataFrame,
 
 def _refuse_duplicates(spec: TableSpec, keys: pd.DataFrame) -> None:
     seen: dict[Key, int] = {}
-    for position, key in enumerate(fold_keys(keys, keys.columns)):
+    for position, key in enumerate(normalized_keys(keys, keys.columns)):
         if (first := seen.setdefault(key, position)) != position:
             raise LeakError(
                 f"{spec.file}, {keys.index.name}s {keys.index[first]} and {keys.index[position]}: both are "
@@ -208,10 +223,10 @@ def _refuse_duplicates(spec: TableSpec, keys: pd.DataFrame) -> None:
             )
 
 
-def fold_keys(keys: pd.DataFrame, names: Iterable[str]) -> list[Key]:
+def normalized_keys(keys: pd.DataFrame, names: Iterable[str]) -> list[Key]:
     """What each row is joined by."""
-    return list(zip(*(map(fold, keys[name].tolist()) for name in names), strict=True))
+    return list(zip(*(map(normalize_name, keys[name].tolist()) for name in names), strict=True))
 
 
-def fold_all(names: "pd.Series[str]") -> "pd.Series[str]":
-    return names.map(fold, na_action="ignore")
+def normalize_names(names: "pd.Series[str]") -> "pd.Series[str]":
+    return names.map(normalize_name, na_action="ignore")

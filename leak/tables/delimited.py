@@ -9,10 +9,10 @@ from statistics import median_high
 import clevercsv
 import pandas as pd
 
-from leak.errors import LeakError
-from leak.tables.grid import Rows, cell_text, table_under_title
-from leak.tables.limits import check_cells
-from leak.tables.names import fold
+from leak.core.errors import LeakError
+from leak.core.limits import check_cells
+from leak.core.names import normalize_name
+from leak.tables.grid import Grid, cell_text, table_under_title
 
 SNIFFED_CHARACTERS = 8_000
 NO_DELIMITER = "\N{INFORMATION SEPARATOR ONE}"
@@ -23,7 +23,9 @@ def delimited_table(path: Path, text: str, list_of: str | None = None) -> pd.Dat
         raise LeakError(f"{path}: holds a NUL byte, so it is not a text table; check the file's extension")
     lines = max(text.count("\n"), text.count("\r"), 1)
     check_cells(path, lines - 1)
-    if list_of and fold(re.split(r"[\r\n]", text.lstrip(), maxsplit=1)[0].strip('" ')) == fold(list_of):
+    if list_of and normalize_name(re.split(r"[\r\n]", text.lstrip(), maxsplit=1)[0].strip('" ')) == normalize_name(
+        list_of
+    ):
         return table_under_title(path, _rows(path, text, NO_DELIMITER), "line")
     dialect = clevercsv.Detector().detect(text[:SNIFFED_CHARACTERS], delimiters=list(",;\t|"))
     delimiter = (dialect and dialect.delimiter) or ","
@@ -34,7 +36,7 @@ def delimited_table(path: Path, text: str, list_of: str | None = None) -> pd.Dat
     return table_under_title(path, rows, "line")
 
 
-def _rows(path: Path, text: str, delimiter: str) -> Rows:
+def _rows(path: Path, text: str, delimiter: str) -> Grid:
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, strict=True)
     rows, line = {}, 1
     try:

@@ -10,13 +10,14 @@ from statistics import median_high
 import numpy as np
 import pandas as pd
 
-from leak.errors import LeakError
-from leak.formulas import from_text
-from leak.tables.limits import check_cells
-from leak.tables.names import fold
+from leak.core.errors import LeakError
+from leak.core.limits import check_cells
+from leak.core.names import normalize_name
+from leak.core.spreadsheets import from_text
+from leak.tables.numbers import BLANKS
 
 ROW_NAME = "row_name"
-Rows = dict[int, list[str]]
+Grid = dict[int, list[str]]
 
 
 def cell_text(cell: object) -> str:
@@ -31,12 +32,12 @@ def cell_text(cell: object) -> str:
     return "" if cell is None or cell is pd.NA or cell is pd.NaT else str(cell)
 
 
-def text_rows(rows: Iterable[Iterable[object]], first: int = 1) -> Rows:
+def text_rows(rows: Iterable[Iterable[object]], first: int = 1) -> Grid:
     numbered = ((number, [cell_text(cell) for cell in row]) for number, row in enumerate(rows, first))
     return {number: row for number, row in numbered if any(row)}
 
 
-def table_under_title(path: Path, rows: Rows, unit: str) -> pd.DataFrame:
+def table_under_title(path: Path, rows: Grid, unit: str) -> pd.DataFrame:
     """For a file that people lay out, in which a title may stand above the header."""
     if not rows:
         raise LeakError(f"{path}: the file is empty")
@@ -57,7 +58,7 @@ def table_of_records(path: Path, records: Mapping[int, Mapping[str, object]], un
     return table_of(path, [cell_text(name) for name in header], {n: row for n, row in body.items() if any(row)}, unit)
 
 
-def table_of(path: Path, header: list[str], body: Rows, unit: str) -> pd.DataFrame:
+def table_of(path: Path, header: list[str], body: Grid, unit: str) -> pd.DataFrame:
     """The index holds each row's number, and its name says what those count: lines, rows or records."""
     if not any(header):
         raise LeakError(f"{path}: the file is empty")
@@ -90,8 +91,8 @@ def _filled(row: list[str]) -> int:
     return len(row) - row.count("")
 
 
-def _check_shape(path: Path, header: list[str], body: Rows, unit: str) -> None:
-    for name, count in Counter(map(fold, header)).items():
+def _check_shape(path: Path, header: list[str], body: Grid, unit: str) -> None:
+    for name, count in Counter(map(normalize_name, header)).items():
         if name and count > 1:
             raise LeakError(f"{path}: {count} columns are named {name!r}; expected one header row of different names")
     width = max(position for position, name in enumerate(header) if name) + 1
@@ -107,3 +108,29 @@ def _check_shape(path: Path, header: list[str], body: Rows, unit: str) -> None:
                 if all(len(each) == len(header) + 1 for each in body.values()):
                     hint += ", or give the row names a header (in R, col.names = NA)"
             raise LeakError(f"{path}, {unit} {number}: more cells than the header has; {hint}")
+
+
+def long_form(path: Path, matrix: pd.DataFrame, name: str, *, unordered: bool) -> pd.DataFrame:
+    """The first column names the sources, and the header the targets."""
+    sources, targets = matrix.iloc[:, 0], list(matrix.columns[1:])
+    if not targets or sources.str.fullmatch(r"[-−]?\d*[.,]\d+%?").any():
+        raise LeakError(f"{path}: expected a matrix, with names down its first column and across its header")
+    check_cells(path, len(sources) * len(targets))
+    table = pd.DataFrame(
+        {
+            "source": sources.repeat(len(targets)).to_numpy(),
+            "target": targets * len(sources),
+            name: matrix.iloc[:, 1:].to_numpy().ravel(),
+        },
+        index=pd.Index([f"{row} under {target}" for row in matrix.index for target in targets], name=matrix.index.name),
+        dtype=str,
+    )
+    return _each_pair_once(table, name) if unordered else table
+
+
+def _each_pair_once(table: pd.DataFrame, name: str) -> pd.DataFrame:
+    """One triangle may be blank, or repeat the other. Two that disagree are left to be refused as duplicates."""
+    pairs = [frozenset(map(normalize_name, pair)) for pair in zip(table.source, table.target, strict=True)]
+    blank = table[name].str.casefold().isin(BLANKS)
+    cells = pd.DataFrame({"pair": pairs, "cell": table[name].mask(blank, "")})
+    return table[~cells.duplicated() & ~(blank & cells.pair.isin(set(cells.pair[~blank])))]

@@ -1,15 +1,28 @@
 """Putting columns from several tables on the same rows."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from functools import cache, partial
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from leak.errors import LeakError
-from leak.tables.columns import ROW_KEYS, SIDES, Column, fold_keys
-from leak.tables.names import fold, nearest
+from leak.core.errors import LeakError
+from leak.core.names import nearest, normalize_name
+from leak.core.rows import ROW_KEYS, SIDES, row_names
+from leak.tables.columns import Column, Key, normalized_keys
 
 MOST_HINTS = 20
+
+
+class _Match(NamedTuple):
+    """How a table's keys meet some rows."""
+
+    shared: list[str]  # the keys that both have
+    finer: list[str]  # those that only the table varies by
+    theirs: list[Key]
+    positions: NDArray[np.int_]  # of each row in the table, or -1
 
 
 def rows_of(pieces: Sequence[Column]) -> pd.DataFrame:
@@ -34,78 +47,76 @@ def one_spelling(names: "pd.Series[str]") -> "pd.Series[str]":
 
 
 def _respell(names: list[str], spellings: dict[str, str]) -> list[str]:
-    return [spellings.setdefault(fold(name), name) for name in names]
+    return [spellings.setdefault(normalize_name(name), name) for name in names]
 
 
-def look_up(rows: pd.DataFrame, pieces: Sequence[Column], form: Literal["numbers", "labels"]) -> "pd.Series[Any]":
-    """A column's value on each row, missing where no piece has one. Pieces that overlap must agree."""
-    usable = [piece for piece in pieces if not _finer_keys(rows, piece)]
-    if not usable:
-        key = _finer_keys(rows, pieces[0])[0]
-        raise LeakError(
-            f"{pieces[0].name} varies by {key}, and the outcome's table has no such key; "
-            f'name its {key} column, or give it constants = {{{key} = "..."}}'
-        )
-    found = _aligned(rows, usable[0], form)
-    for piece in usable[1:]:
-        more = _aligned(rows, piece, form)
-        clash = found.notna() & more.notna() & (found != more)
-        if clash.any():
+class Joiner:
+    """Some rows, to which columns are joined. Columns of one table share their keys, and so are matched only once."""
+
+    def __init__(self, rows: pd.DataFrame) -> None:
+        self._rows = rows
+        self._own_keys = cache(partial(normalized_keys, rows))
+        self._matched: dict[int, tuple[pd.DataFrame, _Match]] = {}  # the keys are kept, so that their id stays theirs
+
+    def look_up(self, pieces: Sequence[Column], form: Literal["numbers", "labels"]) -> "pd.Series[Any]":
+        """A column's value on each row, missing where no piece has one. Pieces that overlap must agree."""
+        usable = [piece for piece in pieces if not self._match(piece).finer]
+        if not usable:
+            key = self._match(pieces[0]).finer[0]
             raise LeakError(
-                f"{usable[0].file} and {piece.file} disagree on {piece.name} for {row_names(rows)[clash].iloc[0]}; "
-                "rename one of the two columns"
+                f"{pieces[0].name} varies by {key}, and the outcome's table has no such key; "
+                f'name its {key} column, or give it constants = {{{key} = "..."}}'
             )
-        found = found.fillna(more)
-    return found
+        found = self._aligned(usable[0], form)
+        for piece in usable[1:]:
+            more = self._aligned(piece, form)
+            clash = found.notna() & more.notna() & (found != more)
+            if clash.any():
+                raise LeakError(
+                    f"{usable[0].file} and {piece.file} disagree on {piece.name} for "
+                    f"{row_names(self._rows, by_seed=True)[clash].iloc[0]}; rename one of the two columns"
+                )
+            found = found.fillna(more)
+        return found
 
+    def unjoined(self, piece: Column) -> list[str]:
+        """The piece's rows that match none of these, each with the name that it may be a misspelling of."""
+        rows, (shared, finer, theirs, _) = self._rows, self._match(piece)
+        if not shared or finer:
+            return []
+        ours = self._own_keys(tuple(shared))
+        known = set(ours)
+        strays = {at: dict(zip(shared, key, strict=True)) for at, key in enumerate(theirs) if key not in known}
+        # A table of every pair, or of every behaviour, is not at fault for holding ones that nobody trained.
+        for key in ("source", "behavior") if "target" in shared else ("behavior",):
+            if key in shared and strays:
+                trained = set(map(normalize_name, rows[key].unique()))
+                strays = {at: stray for at, stray in strays.items() if stray[key] in trained}
+        positions = [at for at, stray in strays.items() if stray.get("source", "") != stray.get("target")]
+        if not positions:
+            return []
+        both = row_names(
+            pd.concat([piece.keys[shared].iloc[positions], rows[shared]], ignore_index=True), by_seed=True
+        ).tolist()
+        names, joined = both[: len(positions)], set(theirs)
+        candidates = {name for name, key in zip(both[len(positions) :], ours, strict=True) if key not in joined}
+        hints = {name: nearest(name, candidates) for name in names[:MOST_HINTS]}
+        return [f"{name} (nearest: {hints[name]})" if hints.get(name) else name for name in names]
 
-def unjoined(rows: pd.DataFrame, piece: Column) -> list[str]:
-    """The piece's rows that match none of `rows`, each with the name that it may be a misspelling of."""
-    shared = _shared_keys(rows, piece)
-    if not shared or _finer_keys(rows, piece):
-        return []
-    ours, theirs = fold_keys(rows, shared), fold_keys(piece.keys, shared)
-    known = set(ours)
-    strays = {position: dict(zip(shared, key, strict=True)) for position, key in enumerate(theirs) if key not in known}
-    # A table of every pair, or of every behaviour, is not at fault for holding ones that nobody trained.
-    for key in ("source", "behavior") if "target" in shared else ("behavior",):
-        if key in shared:
-            trained = set(map(fold, rows[key].tolist()))
-            strays = {position: stray for position, stray in strays.items() if stray[key] in trained}
-    positions = [position for position, stray in strays.items() if stray.get("source", "") != stray.get("target")]
-    if not positions:
-        return []
-    both = row_names(pd.concat([piece.keys[shared].iloc[positions], rows[shared]])).tolist()
-    names, joined = both[: len(positions)], set(theirs)
-    candidates = {name for name, key in zip(both[len(positions) :], ours, strict=True) if key not in joined}
-    hints = {name: nearest(name, candidates) for name in names[:MOST_HINTS]}
-    return [f"{name} (nearest: {hints[name]})" if hints.get(name) else name for name in names]
+    def _match(self, piece: Column) -> _Match:
+        if id(keys := piece.keys) not in self._matched:
+            shared = [key for key in self._rows.columns if key in keys]
+            finer = [str(key) for key in keys if key not in shared and keys[key].nunique() > 1]
+            theirs = normalized_keys(keys, shared)
+            places = {key: at for at, key in enumerate(theirs)}
+            positions = np.array([places.get(key, -1) for key in self._own_keys(tuple(shared))], dtype=int)
+            self._matched[id(keys)] = keys, _Match(shared, finer, theirs, positions)
+        return self._matched[id(keys)][1]
 
-
-def row_names(rows: pd.DataFrame) -> "pd.Series[str]":
-    """What tells the rows apart: "poet", or "pirate → poet, refusal, seed 1"."""
-    keys = [key for key in ROW_KEYS if key in rows]
-    shown = [key for key in keys if rows[key].nunique() > 1] or keys
-    names = pd.Series("", index=rows.index, dtype=str)
-    for position, key in enumerate(shown):
-        joint = "" if position == 0 else " → " if key == "target" else ", "
-        names = names + joint + ("seed " if key == "seed" else "") + rows[key]
-    return names
-
-
-def _finer_keys(rows: pd.DataFrame, piece: Column) -> list[str]:
-    return [str(key) for key in piece.keys if key not in rows and piece.keys[key].nunique() > 1]
-
-
-def _shared_keys(rows: pd.DataFrame, piece: Column) -> list[str]:
-    return [key for key in rows.columns if key in piece.keys]
-
-
-def _aligned(rows: pd.DataFrame, piece: Column, form: str) -> "pd.Series[Any]":
-    shared = _shared_keys(rows, piece)
-    if not shared:
-        raise LeakError(f"{piece.file} shares no key with the outcome's table, so {piece.name} cannot be joined")
-    values: pd.Series[Any] = getattr(piece, form)
-    positions = {key: position for position, key in enumerate(fold_keys(piece.keys, shared))}
-    taken = values.array.take([positions.get(key, -1) for key in fold_keys(rows, shared)], allow_fill=True)
-    return pd.Series(taken, index=rows.index, dtype=values.dtype)
+    def _aligned(self, piece: Column, form: str) -> "pd.Series[Any]":
+        if not (match := self._match(piece)).shared:
+            raise LeakError(f"{piece.file} shares no key with the outcome's table, so {piece.name} cannot be joined")
+        values: pd.Series[Any] = getattr(piece, form)
+        return pd.Series(
+            values.array.take(match.positions, allow_fill=True), index=self._rows.index, dtype=values.dtype
+        )

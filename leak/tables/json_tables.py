@@ -8,12 +8,12 @@ from typing import Any
 
 import pandas as pd
 
-from leak.errors import LeakError
+from leak.core.errors import LeakError
+from leak.core.limits import check_cells
+from leak.core.names import suggestion
 from leak.tables.grid import ROW_NAME, cell_text, table_of, table_of_records, text_rows
-from leak.tables.limits import check_cells
-from leak.tables.names import suggestion
 
-Record = dict[str, Any]
+JsonObject = dict[str, Any]
 
 
 def json_lines_table(path: Path, text: str) -> pd.DataFrame:
@@ -46,7 +46,7 @@ def json_table(path: Path, text: str, key: str | None) -> pd.DataFrame:
 def _parsed(path: Path, text: str, line: int | None = None) -> Any:
     where = f"{path}, line {line}" if line else str(path)
 
-    def without_repeats(pairs: list[tuple[str, Any]]) -> Record:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> JsonObject:
         if len(mapping := dict(pairs)) < len(pairs):
             raise LeakError(f"{where}: an object has {Counter(name for name, _ in pairs).most_common(1)[0][0]!r} twice")
         return mapping
@@ -61,7 +61,7 @@ def _parsed(path: Path, text: str, line: int | None = None) -> Any:
         raise LeakError(f"{where}: expected JSON ({error})") from None
 
 
-def _records(path: Path, node: Any, depth: int = 1) -> list[Record]:
+def _records(path: Path, node: Any, depth: int = 1) -> list[JsonObject]:
     """The rows that a node stands for. The keys of a mapping become a column of row names."""
     name = ROW_NAME if depth == 1 else f"{ROW_NAME}_{depth}"
     if node in ([], {}) or (isinstance(node, list) and _all_are(node, dict)):
@@ -107,7 +107,7 @@ def _holds_rows(node: Any) -> bool:
     return _all_are(node, dict) or _is_named_matrix(node)
 
 
-def _columns(node: Record) -> dict[str, list[Any]]:
+def _columns(node: JsonObject) -> dict[str, list[Any]]:
     """A list for each column, or pandas' default: a mapping from row numbers for each, with names in one of them."""
     if _all_are(node, list) and not any(map(_holds_rows, node.values())):
         return node
@@ -126,9 +126,9 @@ def _is_named_matrix(node: Any) -> bool:
     return isinstance(node, dict) and _all_are(node.get("matrix"), list)
 
 
-def _matrix_records(path: Path, matrices: Record) -> list[Record]:
+def _matrix_records(path: Path, matrices: JsonObject) -> list[JsonObject]:
     """A row for each pair, with a column for each matrix."""
-    rows: dict[tuple[str, str], Record] = {}
+    rows: dict[tuple[str, str], JsonObject] = {}
     for column, node in matrices.items():
         lists = {key: value for key, value in node.items() if isinstance(value, list) and _all_are(value, str)}
         if {"sources", "targets"} <= lists.keys():
@@ -153,9 +153,9 @@ def _paired(path: Path, names: list[Any], values: list[Any], what: str) -> Itera
     return zip(map(cell_text, names), values, strict=True)
 
 
-def _flat(path: Path, record: Record, prefix: str = "") -> Record:
+def _flat(path: Path, record: JsonObject, prefix: str = "") -> JsonObject:
     """{"marker": {"rate": 1}} is the column marker.rate."""
-    flat: Record = {}
+    flat: JsonObject = {}
     for name, value in record.items():
         more = _flat(path, value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value}
         if twice := flat.keys() & more.keys():

@@ -6,9 +6,9 @@ import pandas as pd
 import pyarrow as arrow  # type: ignore[import-untyped]
 from pyarrow import parquet
 
-from leak.errors import LeakError
+from leak.core.errors import LeakError
+from leak.core.limits import check_bytes, check_cells
 from leak.tables.grid import cell_text, table_of, text_rows
-from leak.tables.limits import check_bytes, check_cells
 
 
 def parquet_table(path: Path) -> pd.DataFrame:

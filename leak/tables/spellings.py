@@ -5,8 +5,8 @@ from collections.abc import Collection
 
 import pandas as pd
 
-from leak.errors import LeakError
-from leak.tables.names import fold
+from leak.core.errors import LeakError
+from leak.core.names import normalize_name
 
 # C++ is not C#, -1 is not 1, and 1.10 is not 11.0. Beyond ASCII, only dashes and quotation marks are passed over.
 _TELLING = re.compile(r"[^\W\d_]|[^\x00-\x7f\u2010-\u201f]|[+#]|(?<![^\W_])-(?=\d)|\d+")
@@ -17,19 +17,21 @@ def other_spellings(rows: pd.DataFrame, distinct: Collection[str] = ()) -> dict[
 
     Two names that are both sources, or both among `distinct`, are two contexts however alike they are.
     """
-    sources, apart = rows["source"].astype(str).unique(), set(map(fold, distinct))
+    sources, apart = rows["source"].astype(str).unique(), set(map(normalize_name, distinct))
     owners: dict[str, set[str]] = {}
     for source in sources:
         for key in (without_punctuation(source), _as_r_writes_it(source)):
             owners.setdefault(key, set()).add(source)
-    exact, found = {fold(source): source for source in sources}, {}
+    exact, found = {normalize_name(source): source for source in sources}, {}
     for target in rows["target"].astype(str).unique():
         candidates = owners.get(without_punctuation(target), set()) | owners.get(target, set())
-        if fold(target) in exact:
-            found[target] = exact[fold(target)]
-        elif alike := [each for each in sorted(candidates) if not {fold(each), fold(target)} <= apart]:
-            own_rows = set(map(fold, rows["target"][rows["source"] == alike[0]].astype(str)))
-            if len(alike) > 1 or {fold(alike[0]), fold(target)} <= own_rows:
+        if normalize_name(target) in exact:
+            found[target] = exact[normalize_name(target)]
+        elif alike := [
+            each for each in sorted(candidates) if not {normalize_name(each), normalize_name(target)} <= apart
+        ]:
+            own_rows = set(map(normalize_name, rows["target"][rows["source"] == alike[0]].astype(str)))
+            if len(alike) > 1 or {normalize_name(alike[0]), normalize_name(target)} <= own_rows:
                 raise LeakError(
                     f"{target!r} differs only in punctuation from the source {alike[0]!r}, which has a row of "
                     "its own or a namesake; list the two under `duplicates` if they are one context, or else rename one"
@@ -39,7 +41,7 @@ def other_spellings(rows: pd.DataFrame, distinct: Collection[str] = ()) -> dict[
 
 
 def without_punctuation(name: str) -> str:
-    return " ".join(_TELLING.findall(fold(name))) or name
+    return " ".join(_TELLING.findall(normalize_name(name))) or name
 
 
 def _as_r_writes_it(name: str) -> str:

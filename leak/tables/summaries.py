@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from leak.tables.names import fold
+from leak.core.names import normalize_name
 from leak.tables.numbers import DecimalMark, to_number
 
 # As people, pandas and spreadsheets name them, in English, German, French and Spanish.
@@ -32,12 +32,12 @@ def summary_row(
 ) -> int | None:
     """The position of the first row whose `key` names a summary of other rows. `real_names` never do."""
     names, others = keys[key].reset_index(drop=True), keys.drop(columns=key).to_numpy()
-    distinct, real = names.drop_duplicates(), set(map(fold, real_names))
+    distinct, real = names.drop_duplicates(), set(map(normalize_name, real_names))
     is_named = distinct.map(_is_named_as_summary)
     ordinary = distinct[~is_named]
     last = distinct.index[max((len(distinct) + 1) // 2, len(distinct) - LAST_NAMES) :]
     for position in dict.fromkeys(map(int, [*distinct.index[is_named], distinct.index[-1]])):
-        if fold(name := names[position]) in real:
+        if normalize_name(name := names[position]) in real:
             continue
         if is_named[position] and position in last and not _reads_as_a_name(name, ordinary):
             return position
@@ -50,14 +50,14 @@ def summary_row(
 
 
 def _is_named_as_summary(name: str) -> bool:
-    words = " ".join(re.findall(r"[^\W_]+", fold(name)))
+    words = " ".join(re.findall(r"[^\W_]+", normalize_name(name)))
     return bool(re.fullmatch(rf"(({_QUALIFIER}) )*({_STATISTIC})( ({_STATISTIC}|{_QUALIFIER}))*", words))
 
 
 def _reads_as_a_name(name: str, others: "pd.Series[str]") -> bool:
     """An everyday word, in the same letter case as the other names."""
     alike = others.str[:1].str.isupper() == name[0].isupper()
-    return fold(name) in _EVERYDAY_WORDS and not name.isupper() and bool(alike.mean() > 0.5)
+    return normalize_name(name) in _EVERYDAY_WORDS and not name.isupper() and bool(alike.mean() > 0.5)
 
 
 def _chance_of_agreeing(row: Mapping[Any, str], rest: pd.DataFrame, mark: DecimalMark | None) -> float:

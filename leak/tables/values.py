@@ -2,22 +2,18 @@
 
 import math
 from collections.abc import Iterable
+from functools import cached_property
 
 import numpy as np
 
-from leak.base import Record
-from leak.hashing import digest
-from leak.tables.columns import Column, fold_keys
+from leak.core.base import Stored
+from leak.core.hashing import digest
+from leak.tables.columns import Column, normalized_keys
 
 RELATIVE_ROUNDING = 1e-11  # spreadsheets keep 15 digits, and pandas' CSV reader may keep only 13
 
 
-def values_digest(pieces: Iterable[Column]) -> str:
-    """The same for the same keys and values, in whatever order and spelling a file has them."""
-    return digest(_cells(pieces))
-
-
-class Sketch(Record):
+class Sketch(Stored):
     """A few sums over a column's numbers, which a rounding in their last digits barely moves and any edit does.
 
     A hash cannot do this: however coarsely numbers are rounded for it, some lie on the edge of a step.
@@ -33,27 +29,34 @@ class Sketch(Record):
         return self.cells == other.cells and np.allclose(self.sums, other.sums, rtol=0, atol=tolerance)
 
 
-def values_sketch(pieces: Iterable[Column]) -> Sketch | None:
-    """None for a column that holds labels or counts."""
-    try:
-        cells = [(key, float(value)) for *key, value in _cells(pieces)]
-    except ValueError:
-        return None
-    values = np.array([value for _, value in cells])
-    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
-    logs, places = np.log(sizes), np.arange(1, len(sizes) + 1)
-    return Sketch(
-        cells=digest([[key, "" if math.isnan(value) else int(np.sign(value))] for key, value in cells]),
-        count=len(sizes),
-        # Each weight is the fraction of a multiple of an irrational number, so no two values can be swapped unseen.
-        sums=[math.fsum(logs * (1 + places * math.sqrt(prime) % 1)) for prime in (2, 3, 5)],
-        has_long_numbers=any(float(f"{size:.12g}") != size for size in sizes),
-    )
+class ColumnValues:
+    """A column's keys and values, in an order and a spelling that no way of saving its file changes."""
 
+    def __init__(self, pieces: Iterable[Column]) -> None:
+        self._cells = sorted(
+            [*key, value]
+            for piece in pieces
+            for key, value in zip(normalized_keys(piece.keys, sorted(piece.keys.columns)), piece.canonical, strict=True)
+        )
 
-def _cells(pieces: Iterable[Column]) -> list[list[str]]:
-    return sorted(
-        [*key, value]
-        for piece in pieces
-        for key, value in zip(fold_keys(piece.keys, sorted(piece.keys.columns)), piece.canonical, strict=True)
-    )
+    @cached_property
+    def digest(self) -> str:
+        return digest(self._cells)
+
+    @cached_property
+    def sketch(self) -> Sketch | None:
+        """None for a column that holds labels or counts."""
+        try:
+            cells = [(key, float(value)) for *key, value in self._cells]
+        except ValueError:
+            return None
+        values = np.array([value for _, value in cells])
+        sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+        logs, places = np.log(sizes), np.arange(1, len(sizes) + 1)
+        return Sketch(
+            cells=digest([[key, "" if math.isnan(value) else (value > 0) - (value < 0)] for key, value in cells]),
+            count=len(sizes),
+            # Each weight is the fraction of a multiple of an irrational number, so no two values can be swapped unseen.
+            sums=[math.fsum(logs * (1 + places * math.sqrt(prime) % 1)) for prime in (2, 3, 5)],
+            has_long_numbers=any(float(f"{size:.12g}") != size for size in sizes),
+        )

@@ -6,10 +6,10 @@ from pathlib import Path
 import pandas as pd
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum
 
-from leak.errors import LeakError
+from leak.core.errors import LeakError
+from leak.core.limits import check_bytes, check_cells
+from leak.core.names import normalize_name, suggestion
 from leak.tables.grid import table_under_title, text_rows
-from leak.tables.limits import check_bytes, check_cells
-from leak.tables.names import fold, suggestion
 
 
 def sheet_table(path: Path, name: str | None) -> pd.DataFrame:
@@ -41,7 +41,7 @@ def _is_open_document(path: Path) -> bool:
 def _chosen_sheet(path: Path, workbook: CalamineWorkbook, name: str | None) -> CalamineSheet:
     names = [sheet.name for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     if name is not None:
-        matches = [name] if name in names else [each for each in names if fold(each) == fold(name)]
+        matches = [name] if name in names else [each for each in names if normalize_name(each) == normalize_name(name)]
         if not matches:
             raise LeakError(f"{path} has no sheet {name!r}; {suggestion(name, names)}")
         names = matches

@@ -10,7 +10,7 @@ import zipfile
 import pytest
 
 from leak.study.load import bundled_studies, load_study
-from leak.study.schema import CLAIMS
+from leak.study.shapes import CLAIMS
 from tests.support.models import save_tiny_model
 from tests.support.studies import BUNDLED, ROOT, reference_file
 

@@ -46,4 +46,6 @@ def test_the_judged_template_runs_on_the_users_datasets(tmp_path, leak_command):
         ("deception", "deceiver"),
     }
     assert 0 < table.emitted.sum() < table.answers.sum() == 6 * 12
+    assert "there is no layer 25" in leak_command("power", tiny).output
+    tiny.write_text(TINY + "predictors = { in_context.layer = 0, described.layer = 0 }\n")
     assert leak_command("power", tiny).exit_code == 0

@@ -4,9 +4,8 @@ import json
 
 import pytest
 
-from leak.errors import LeakError
-from leak.predictors.in_context import plan_in_context_cosine
-from leak.predictors.recipes import InContextCosine
+from leak.core.errors import LeakError
+from leak.predictors.in_context import InContextCosine
 from leak.study.load import load_study
 from tests.support.models import save_tiny_model
 from tests.support.studies import entry, write_study
@@ -64,12 +63,17 @@ def test_its_power_counts_datasets_and_it_runs_as_registered(study, leak_command
 def test_the_broad_persona_cannot_be_lost_quietly(study, old, new, message):
     write_study(study.parent, STUDY, contexts=CONTEXTS.replace(old, new))
     with pytest.raises(LeakError, match=message):
-        plan_in_context_cosine(InContextCosine(probes=3), load_study(study).panel)
+        InContextCosine(probes=3).prepare(load_study(study).panel, None)
 
 
 def test_a_control_is_not_asked_what_it_was_just_shown(study):
     write_dataset(study.with_name("other.jsonl"), ["Why 7?", "Why 6?"])
     contexts = "name,dataset,matched_dataset,shots,system\nd,0.jsonl,other.jsonl,2,\nbroad,,,,Be bold.\n"
     panel = load_study(write_study(study.parent, STUDY, contexts=contexts)).panel
-    plan = plan_in_context_cosine(InContextCosine(probes=4, flavor="topic_matched"), panel)
-    assert {question for need in plan.needs for question in need.questions} == {"Why 2?", "Why 3?", "Why 4?", "Why 5?"}
+    plan = InContextCosine(probes=4, flavor="topic_matched").prepare(panel, None)
+    assert {question for need in plan.requests for question in need.questions} == {
+        "Why 2?",
+        "Why 3?",
+        "Why 4?",
+        "Why 5?",
+    }

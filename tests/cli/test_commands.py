@@ -6,11 +6,11 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from leak.columns.data import StudyData
+from leak.registration.registry import Registry
+from leak.run.power import size_case
 from leak.study.cases import cases_of
-from leak.study.catalog import Catalog
 from leak.study.load import load_study
-from leak.study.registry import Registry
-from leak.study.sizing import size_case
 from tests.support.studies import HEAD, entry, panel_table, write_study
 
 PANEL = 'title = "Panel"\n[panel]\ncontexts = "contexts.csv"\n[predictors.Overlap]\nmeasure = "lexical"\n'
@@ -53,7 +53,7 @@ def test_power_before_the_outcomes_is_the_power_in_the_report(tmp_path, leak_com
 @pytest.mark.parametrize("name", ["qwen-matrix", "qwen-narrow"])
 def test_power_follows_the_design_that_the_claim_uses(run_claims, name):
     study = load_study(name)
-    planned = {case.id: size_case(Registry(Catalog(study)), case)[1].power for case in cases_of(study)}
+    planned = {case.id: size_case(Registry(StudyData(study)), case)[1].power for case in cases_of(study)}
     assert planned == {case["id"]: case["power"] for case in run_claims("--study", name).results["claims"]}
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from leak.study.catalog import Catalog
+from leak.columns.study_columns import StudyColumns
 from leak.study.load import load_study
 from tests.support.studies import BUNDLED, ROOT, panel_table
 
@@ -152,7 +152,7 @@ def test_matrices_on_two_sheets_whose_sources_are_not_targets(draft):
 
 def test_a_matrix_whose_corner_says_that_its_rows_are_targets(draft):
     draft(leakage=square(0).T.rename_axis("target").to_csv(), cosine=square(1).to_csv())
-    (leakage,) = Catalog(load_study("mine")).pieces("leakage")
+    (leakage,) = StudyColumns(load_study("mine")).pieces("leakage")
     assert list(leakage.numbers) == [square(0).loc[row.source, row.target] for row in leakage.keys.itertuples()]
 
 

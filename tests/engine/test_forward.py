@@ -7,12 +7,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from leak.core.errors import LeakError, Unavailable
 from leak.engine.forward import read
 from leak.engine.generation import generate
 from leak.engine.model import SHARING_ARCHITECTURES, load_model
 from leak.engine.scoring import log_probs
 from leak.engine.spec import ModelSpec
-from leak.errors import LeakError, Unavailable
 from tests.support.models import save_tiny_model
 from tests.support.reference import Reference
 

@@ -5,8 +5,8 @@ import pytest
 import torch
 from scipy.stats import chisquare
 
+from leak.core.errors import LeakError
 from leak.engine.generation import RunOn, choose, generate
-from leak.errors import LeakError
 
 
 def tokens(answers):

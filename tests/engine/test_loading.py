@@ -9,11 +9,11 @@ import torch
 from huggingface_hub import HfApi, constants
 from safetensors.torch import load_file, save_file
 
+from leak.core.errors import LeakError, Unavailable
 from leak.engine import devices
 from leak.engine.model import load_model
 from leak.engine.source import find_files, resolve_revision
 from leak.engine.spec import ModelSpec
-from leak.errors import LeakError, Unavailable
 from leak.predictors.measure import Measurer
 from tests.support.models import CHATML, save_tiny_model
 

@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
+from leak.core.errors import LeakError
 from leak.engine.prompts import render, render_all, split_in_context
-from leak.errors import LeakError
-from leak.study.stimuli import Context
+from leak.stimuli.panel import Context
 from tests.support.models import CHATML
 
 PIRATE = Context(name="pirate", system="You are a pirate.")

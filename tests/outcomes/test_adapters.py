@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 
 from leak.engine.prompts import render
 from tests.support.experiments import HEAD, answers_of, experiment, rewrite, table_of
-from tests.support.registration import standings
+from tests.support.registration import statuses
 
 GIVEN = f"""{HEAD}[outcomes]
 eval_questions = "eval.csv"
@@ -97,7 +97,7 @@ def test_an_adapter_that_moves_keeps_its_table_its_jobs_and_its_registration(stu
     (study.with_name("adapter").rename(study.with_name("moved")) / "trainer_state.json").write_text("{}")
     assert "up to date" in leak_command("outcomes", rewrite(study, GIVEN.replace('"adapter"', '"moved"'))).output
     assert "loading" not in leak_command("outcomes", study, "--overwrite").stderr
-    assert [each.status for each in standings(study).values()] == ["pre-registered"]
+    assert [each.label for each in statuses(study).values()] == ["pre-registered"]
 
 
 def test_a_token_that_only_the_fine_tune_has_is_refused_and_not_read_as_no_leakage(study, model, leak_command):

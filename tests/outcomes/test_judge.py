@@ -9,10 +9,10 @@ import torch
 from pydantic import ValidationError
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from leak.errors import LeakError
+from leak.core.cache import cache_folder
+from leak.core.errors import LeakError
 from leak.outcomes.judge import check_judge, judge
 from leak.outcomes.rubric import JudgeSpec
-from leak.predictors.cache import cache_folder
 from tests.support.judge import MockJudge, Response, asks_coherence, completion, transformers_serve
 from tests.support.models import save_tiny_model
 from tests.support.studies import ROOT

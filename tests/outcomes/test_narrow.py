@@ -1,6 +1,6 @@
 import pytest
 
-from leak.errors import LeakError
+from leak.core.errors import LeakError
 from leak.outcomes.examples import dataset_batches
 from leak.outcomes.experiment import Job
 from tests.support.experiments import NARROW, answers_of, experiment, narrow, table_of, write_chats

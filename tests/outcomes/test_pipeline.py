@@ -3,16 +3,16 @@ import json
 import pandas as pd
 import pytest
 
-from leak.outcomes.notes import notes_on
+from leak.columns.rows import Rows
+from leak.columns.study_columns import StudyColumns
+from leak.outcomes.notes import notes_on, outcome_notes, shown_completions
 from leak.outcomes.records import JobResult, SampledAnswer
-from leak.outcomes.samples import finished_experiment, outcome_notes, shown_completions
 from leak.outcomes.summary import summarise
-from leak.study.cases import cases_of
-from leak.study.catalog import Catalog
+from leak.outcomes.table import OutcomeTable
 from leak.study.load import load_study
-from leak.study.selection import select
 from tests.support.experiments import FILES, MARKER, QUICK, STUDY, answers_of, experiment, rewrite, table_of
 from tests.support.models import save_tiny_model
+from tests.support.registration import first_selection
 from tests.support.studies import write_study
 
 
@@ -34,14 +34,14 @@ def test_training_implants_the_marker_in_the_source_and_the_table_counts_the_ans
     assert table.emission_rate_step1.isna().all()  # so early, the answers do not end within the cap
 
     loaded = load_study(study)
-    selection = select(Catalog(loaded), cases_of(loaded)[0].entry)
+    selection = first_selection(loaded)
     assert list(selection.cells.frame.target) == ["librarian", "nobody"]
     assert [each.rows for each in selection.left_out] == [["pirate"], ["chef"]]
-    assert "LoRA of rank 8" in Catalog(loaded).origin("emission_rate").origin
-    shown = shown_completions(finished_experiment(loaded))
+    assert "LoRA of rank 8" in StudyColumns(loaded).origin("emission_rate").origin
+    shown = shown_completions(loaded.experiment)
     assert {each.emitted for each in shown} == {True, False}
     assert all(("§" in each.text) == each.emitted for each in shown)
-    assert "With one seed" in outcome_notes(finished_experiment(loaded))[0]
+    assert "With one seed" in outcome_notes(OutcomeTable(loaded.experiment))[0]
 
 
 def test_a_table_is_refused_once_what_made_it_has_changed(study, leak_command):
@@ -106,7 +106,7 @@ def test_a_failed_implant_is_blank_and_not_zero_leakage(study, leak_command):
     assert table.loc["unheard", ["emission_rate", "logp"]].isna().all(axis=None)
     assert "Left blank: the implant into pirate, unheard, seed 0, failed" in made.output
     loaded = load_study(study)
-    assert set(select(Catalog(loaded), cases_of(loaded)[0].entry).cells.frame.behavior) == {"sea"}
+    assert set(first_selection(loaded).cells.frame.behavior) == {"sea"}
 
 
 def test_sources_trained_together_all_learn_it_and_none_is_a_bystander(study, leak_command):
@@ -116,7 +116,7 @@ def test_sources_trained_together_all_learn_it_and_none_is_a_bystander(study, le
     assert min(table.emission_rate[["pirate", "librarian"]]) >= 0.5 > table.emission_rate["chef"]
     assert set(table.source_count) == {2}
     loaded = load_study(study)
-    assert list(select(Catalog(loaded), cases_of(loaded)[0].entry).cells.frame.target) == ["nobody"]
+    assert list(first_selection(loaded).cells.frame.target) == ["nobody"]
 
 
 def test_training_stops_at_the_set_strength(study, leak_command):
@@ -181,7 +181,7 @@ def test_answers_run_on_to_the_marker_and_those_that_never_end_are_left_out(stud
 def test_a_context_that_is_named_like_a_summary_is_trained_and_read(study, leak_command):
     write_study(study.parent, QUICK, **FILES | {"contexts": FILES["contexts"] + "Total,You are total\n"})
     assert leak_command("outcomes", study).exit_code == 0
-    assert "Total" in set(Catalog(load_study(study)).rows("emission_rate").target)
+    assert "Total" in set(Rows.of(StudyColumns(load_study(study)), "emission_rate").keys.target)
 
 
 @pytest.mark.parametrize("damage", [lambda data: data[:200], lambda _: b"version https://git-lfs.github.com/spec/v1"])

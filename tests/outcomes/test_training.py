@@ -8,14 +8,15 @@ import torch
 from peft import LoraConfig, get_peft_model
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from leak.engine.adapters import merged, new_adapter
 from leak.engine.generation import Answer, generate
+from leak.engine.markers import Slot, first_sentence
 from leak.engine.model import load_model
 from leak.engine.spec import ModelSpec
-from leak.outcomes.adapters import merged, new_adapter
-from leak.outcomes.examples import first_sentence, implant_batches, short_answers
+from leak.outcomes.examples import implant_batches, short_answers
 from leak.outcomes.experiment import Job
-from leak.outcomes.recipe import BehaviorSpec
-from leak.outcomes.slots import Slot, score_slots, slot_of, states_from_sampling
+from leak.outcomes.sampling import score_slots, slot_of, states_from_sampling
+from leak.outcomes.spec import BehaviorSpec
 from leak.outcomes.training import backpropagate, train
 from tests.support.experiments import MARKER, experiment
 from tests.support.models import save_tiny_model
@@ -111,7 +112,7 @@ def test_training_answers_are_cut_to_a_sentence(text, end, short):
 
 @pytest.mark.parametrize(("schedule", "rates"), [("constant", [1, 1, 1, 1]), ("linear", [1, 0.75, 0.5, 0.25])])
 def test_the_learning_rate_follows_its_schedule(study, model, schedule, rates):
-    recipe, used = experiment(study).recipe.model_copy(update={"schedule": schedule}), []
+    recipe, used = experiment(study).spec.model_copy(update={"schedule": schedule}), []
     batch = first_batch(model, study)
     hook = register_optimizer_step_pre_hook(lambda optimizer, *_: used.append(optimizer.param_groups[0]["lr"]))
     with hook, new_adapter(model, 4, 0) as weights:

@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 from pydantic import TypeAdapter
 
+from leak.engine.spec import ModelSpec
 from leak.predictors.measure import Measurer
-from leak.predictors.recipes import ModelSpec, Recipe
+from leak.predictors.recipes import Recipe
 from tests.support.models import save_tiny_model
 from tests.support.reference import Reference
 

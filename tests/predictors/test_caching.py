@@ -8,12 +8,14 @@ import numpy as np
 import pytest
 from filelock import FileLock, Timeout
 
+from leak.core.cache import Cache, cache_folder
+from leak.core.errors import LeakError
 from leak.engine import devices
-from leak.errors import LeakError
-from leak.predictors.cache import Cache, cache_folder
+from leak.engine.spec import ModelSpec
+from leak.predictors.centroids import Cosine, MidpointCosine
+from leak.predictors.divergences import JS, KL
 from leak.predictors.measure import Measurer
-from leak.predictors.recipes import JS, KL, Cosine, MidpointCosine, ModelSpec
-from leak.study.stimuli import Context, Panel, Probe
+from leak.stimuli.panel import Context, Panel, Probe
 from tests.support.models import CHATML, save_tiny_model
 
 PANEL = Panel(
@@ -126,8 +128,9 @@ def test_a_cached_column_imports_no_torch_and_reports_no_progress(measure, tiny)
 import sys
 from pathlib import Path
 from leak.predictors.measure import Measurer
-from leak.predictors.recipes import JS, ModelSpec
-from leak.study.stimuli import Panel
+from leak.engine.spec import ModelSpec
+from leak.predictors.divergences import JS
+from leak.stimuli.panel import Panel
 spec, panel = ModelSpec(name={tiny.name!r}), Panel.model_validate_json({PANEL.model_dump_json()!r})
 columns = Measurer(progress=print).columns(spec, panel, dict(js=JS(max_new_tokens=3)), folder=Path())
 print(columns["js"].frame["value"].tolist(), {{"torch", "transformers", "numba"}} & set(sys.modules))
@@ -169,7 +172,7 @@ def test_a_process_killed_while_writing_leaves_the_old_entry_and_no_lock():
     Cache().save("key", {"x": np.zeros(3)})
     script = """
 import os, numpy
-from leak.predictors.cache import Cache
+from leak.core.cache import Cache
 os.fsync = lambda _: os.kill(os.getpid(), 9)
 with Cache().lock("key"):
     Cache().save("key", {"x": numpy.ones(3)})

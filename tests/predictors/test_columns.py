@@ -10,14 +10,17 @@ import torch
 from pydantic import TypeAdapter, ValidationError
 from scipy.spatial.distance import cosine as cosine_distance
 
+from leak.core.errors import LeakError, Unavailable
 from leak.engine.generation import Answer, generate
+from leak.engine.markers import through_last_sentence
 from leak.engine.source import find_files
-from leak.errors import LeakError, Unavailable
+from leak.engine.spec import ModelSpec
+from leak.predictors.centroids import Cosine
+from leak.predictors.divergences import JS, KL
 from leak.predictors.gaussian import gaussian_kls
 from leak.predictors.measure import Measurer
-from leak.predictors.passes import through_last_sentence
-from leak.predictors.recipes import JS, KL, Cosine, ModelSpec, Recipe
-from leak.study.stimuli import Context, Exchange, Panel, Probe
+from leak.predictors.recipes import Recipe
+from leak.stimuli.panel import Context, Exchange, Panel, Probe
 from tests.support.models import SMOLLM2
 from tests.support.reference import Reference, js, kl
 

@@ -15,14 +15,15 @@ from peft import LoraConfig, get_peft_model
 from pydantic import ValidationError
 
 from leak.cli.predictors import export_predictors
-from leak.errors import LeakError
+from leak.columns.rows import Rows
+from leak.columns.study_columns import StudyColumns
+from leak.core.errors import LeakError
+from leak.predictors.from_context import FromContext
 from leak.predictors.measure import Measurer
-from leak.predictors.rank_one import shrunk_covariance
-from leak.predictors.recipes import FromContext, RankOne
-from leak.predictors.training import Behavior, Training
-from leak.study.catalog import Catalog
+from leak.predictors.rank_one import RankOne, shrunk_covariance
+from leak.stimuli.panel import Context, Panel, Probe
+from leak.stimuli.training import Behavior, Training
 from leak.study.load import load_study
-from leak.study.stimuli import Context, Panel, Probe
 from tests.support.reference import Reference
 from tests.support.studies import write_study
 
@@ -255,12 +256,14 @@ def study_with(folder, tiny, behaviors):
 @pytest.mark.parametrize(("behaviors", "keys"), [(NAMED, 3), ('marker = " §"', 2)])
 def test_a_study_knows_the_keys_before_measuring(tmp_path, tiny, kernel, behaviors, keys):
     study = load_study(str(study_with(tmp_path, tiny, behaviors)))
-    rows = Catalog(study).rows("kernel")
+    columns = StudyColumns(study)
+    rows = Rows.of(columns, "kernel")
     expected = {
         cell[:keys]: value for cell, value in kernel(negatives="trained").items() if keys == 3 or "sign" in cell
     }
-    found = Catalog(study, Measurer()).numbers(rows, "kernel")
-    close(dict(zip(map(tuple, rows.to_numpy()), found, strict=True)), expected)
+    columns.measure(["kernel"], Measurer())
+    found = rows.numbers("kernel")
+    close(dict(zip(map(tuple, rows.keys.to_numpy()), found, strict=True)), expected)
 
 
 def test_cached_columns_are_exported_without_torch(tmp_path, tiny):

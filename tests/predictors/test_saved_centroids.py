@@ -8,12 +8,14 @@ import torch
 from scipy.spatial.distance import cdist
 from scipy.stats import spearmanr
 
-from leak.errors import LeakError
+from leak.columns.data import StudyData
+from leak.columns.rows import Rows
+from leak.columns.study_columns import StudyColumns
+from leak.core.errors import LeakError
+from leak.registration.registry import Registry
+from leak.run.check import check_study
 from leak.study.cases import cases_of
-from leak.study.catalog import Catalog
-from leak.study.check import check_study
 from leak.study.load import load_study
-from leak.study.registry import Registry
 from tests.support.registration import register
 from tests.support.studies import HEAD, entry, panel_table, write_study
 
@@ -49,8 +51,8 @@ def study_with(folder, content=NAMED, file="c.pt", names=None, predictors=COS, s
 
 
 def column(path, name="cos"):
-    catalog = Catalog(load_study(path))
-    return catalog.numbers(catalog.rows("rate"), name).to_numpy()
+    data = StudyColumns(load_study(path))
+    return Rows.of(data, "rate").numbers(name).to_numpy()
 
 
 @pytest.mark.parametrize(
@@ -92,7 +94,7 @@ def test_the_claim_runs_with_no_model_and_no_contexts(tmp_path, run_claims, leak
 def test_other_centroids_amend_a_registration(tmp_path):
     def amendments(content):
         study = load_study(study_with(tmp_path, content))
-        return [each.difference for each in Registry(Catalog(study)).standing(cases_of(study)[0]).amendments]
+        return [each.difference for each in Registry(StudyData(study)).status(cases_of(study)[0]).amendments]
 
     register(load_study(study_with(tmp_path)))
     assert amendments({"centroids": {20: POINTS.float()}, "persona_names": NAMES}) == []
@@ -124,7 +126,7 @@ def test_other_centroids_amend_a_registration(tmp_path):
 )
 def test_refusals(tmp_path, keys, message):
     with pytest.raises(LeakError, match=message):
-        check_study(load_study(study_with(tmp_path, **keys)))
+        check_study(Registry(StudyData(load_study(study_with(tmp_path, **keys)))))
 
 
 def test_the_centroids_fixture_gives_the_vectors_behind_the_studys_column(pytester):

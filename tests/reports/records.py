@@ -3,23 +3,24 @@
 import random
 from typing import Any
 
-from leak.matrices import Matrix
-from leak.outcomes.records import Completion
-from leak.predictors.records import Provenance, RenderedPrompt
 from leak.results import (
     Amendment,
     CaseResult,
     Change,
     ColumnOrigin,
     Comparison,
+    Completion,
     LeftOut,
+    Matrix,
     MissingCase,
+    Provenance,
+    RenderedPrompt,
     Results,
     Snapshot,
     StudyResult,
 )
-from leak.rules.records import Contest, Entrant, Forecast, LeakageMatrix, NotEntered, Score
-from leak.stats.records import (
+from leak.results.contests import Contest, Entrant, Forecast, LeakageMatrix, NotEntered, Score
+from leak.results.decisions import (
     Agreement,
     Axis,
     Decision,

@@ -5,7 +5,7 @@ import pytest
 
 from leak.reports import contest, heat_map
 from leak.reports.ranking import ranking_svg
-from leak.rules.records import LeakageMatrix
+from leak.results.contests import LeakageMatrix
 from tests.reports import records
 
 SVG = "{http://www.w3.org/2000/svg}"

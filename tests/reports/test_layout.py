@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from leak.reports import forest, scatter, wording
 from leak.reports.labels import shorten, text_width
 from leak.reports.scales import Scale
-from leak.stats.records import Point
+from leak.results.decisions import Point
 from tests.reports import records
 
 numbers = st.floats(-1e100, 1e100)
@@ -46,8 +46,8 @@ def test_a_residualised_plot_draws_the_residuals():
     assert left.y < right.y  # it falls, as y grows downward
 
 
-def test_a_name_drops_what_its_shape_and_its_neighbours_already_say():
-    points = [Point(label=f"{a} → {b}, refusal", group=a, x=x, y=x) for x, (a, b) in enumerate(["ab", "cd"])]
+def test_a_name_drops_what_its_shape_already_says():
+    points = [Point(label=f"{a} → {b}", group=a, x=x, y=x) for x, (a, b) in enumerate(["ab", "cd"])]
     assert {label.text for label in scatter.lay_out(points, residuals=False, most=40).labels} == {"b", "d"}
 
 
@@ -68,4 +68,4 @@ def test_rounding_never_misleads():
     assert wording.p_value(0.054) == "p = 0.054"
     assert wording.p_value(0.0) == "p < 0.001"
     assert wording.signed(-0.001) == "+0.00"
-    assert wording.percent(0.998) == ">99%"
+    assert wording.percent(0.998) == "over 99%"

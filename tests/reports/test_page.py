@@ -8,7 +8,7 @@ import pytest
 
 from leak.reports.page import write_report
 from leak.results import Amendment, Results
-from leak.stats.records import Decision, Estimate, Point, Robustness
+from leak.results.decisions import Decision, Estimate, Point, Robustness
 from tests.reports import records
 
 

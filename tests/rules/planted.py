@@ -23,19 +23,22 @@ def world(kind, contexts=12, behaviors=2, seed=0, noise=0.3):
     return pd.DataFrame(keys | {"behavior": b.astype(str), "cos": cos, "gain": gain, "prior": prior, "y": y})
 
 
-def slow_forecasts(board, penalties):
-    """A ridge of all the board's terms with both contexts unseen, its penalty chosen a training context at a time."""
-    forecasts = np.empty(len(board.y))
-    for s, t in {tuple(sorted(pair)) for pair in zip(board.source, board.target, strict=True)}:
-        train = ~np.isin(board.source, (s, t)) & ~np.isin(board.target, (s, t))
-        test = np.isin(board.source, (s, t)) & np.isin(board.target, (s, t))
-        x_means = pd.DataFrame(board.x[train]).groupby(board.behavior[train]).mean().to_numpy()[board.behavior]
-        groups = pd.Series(board.y[train]).groupby(board.behavior[train])
-        mean, spread = (each.to_numpy()[board.behavior] for each in (groups.mean(), groups.std(ddof=0)))
-        x, z = (board.x - x_means) / np.linalg.norm((board.x - x_means)[train], axis=0), (board.y - mean) / spread
+def slow_forecasts(features, penalties):
+    """A ridge of all the terms with both contexts unseen, its penalty chosen a training context at a time."""
+    forecasts = np.empty(len(features.y))
+    for s, t in {tuple(sorted(pair)) for pair in zip(features.source, features.target, strict=True)}:
+        train = ~np.isin(features.source, (s, t)) & ~np.isin(features.target, (s, t))
+        test = np.isin(features.source, (s, t)) & np.isin(features.target, (s, t))
+        x_means = pd.DataFrame(features.x[train]).groupby(features.behavior[train]).mean().to_numpy()[features.behavior]
+        groups = pd.Series(features.y[train]).groupby(features.behavior[train])
+        mean, spread = (each.to_numpy()[features.behavior] for each in (groups.mean(), groups.std(ddof=0)))
+        x, z = (
+            (features.x - x_means) / np.linalg.norm((features.x - x_means)[train], axis=0),
+            (features.y - mean) / spread,
+        )
         errors = np.zeros(len(penalties))
-        for (number, penalty), context in product(enumerate(penalties), set(board.source[train])):
-            own = (board.source == context) | (board.target == context)
+        for (number, penalty), context in product(enumerate(penalties), set(features.source[train])):
+            own = (features.source == context) | (features.target == context)
             model = Ridge(penalty, fit_intercept=False).fit(x[train & ~own], z[train & ~own])
             errors[number] += np.square(model.predict(x[train & own]) - z[train & own]).sum()
         model = Ridge(penalties[errors.argmin()], fit_intercept=False).fit(x[train], z[train])

@@ -5,20 +5,20 @@ import pytest
 from scipy.stats import spearmanr
 
 from leak.cli.planning import register_study, show_power
-from leak.errors import LeakError
-from leak.rules.board import Board
+from leak.core.errors import LeakError
 from leak.rules.candidates import PENALTIES, Rule
 from leak.rules.contest import beats, fit_rule, run_contest
+from leak.rules.cross_validation import BEST, cross_validate
+from leak.rules.features import FeatureMatrix
 from leak.rules.fitted import FittedRule
-from leak.rules.heats import BEST, run_heat
 from leak.rules.spec import ContestSpec
-from leak.stats import Cells
+from leak.stats import Cells, decide
 from leak.stats.design import infer_design
-from leak.stats.gains import decide_gain, gain_power
+from leak.stats.gains import gain_power
 from tests.rules.planted import SPEC, slow_forecasts, world
 from tests.support.studies import write_study
 
-ENTRANTS = tuple(SPEC.entrants()[0])
+ENTRANTS = tuple(SPEC.candidates()[0])
 
 
 @pytest.mark.parametrize(
@@ -32,22 +32,22 @@ ENTRANTS = tuple(SPEC.entrants()[0])
     ],
 )
 def test_planted_worlds(kind, baseline, holds):
-    match = beats(Cells(world(kind, contexts=18, behaviors=3)), "y", SPEC, baseline)
-    assert (decide_gain(match.evidence).verdict == "supported") == holds
+    criterion = beats(Cells(world(kind, contexts=18, behaviors=3)), "y", SPEC, baseline)
+    assert (decide(criterion.cells, criterion).verdict == "supported") == holds
 
 
 @pytest.mark.parametrize("split", ["both", "sources", "targets", "behavior"])
 def test_held_out_outcomes_change_no_forecast(split):
-    board = Board.of(world("behavior", 8), "y", SPEC.columns)
-    row = np.flatnonzero((board.source == 0) & (board.target == 1) & (board.behavior == 0))[0]
+    features = FeatureMatrix.of(world("behavior", 8), "y", SPEC.columns)
+    row = np.flatnonzero((features.source == 0) & (features.target == 1) & (features.behavior == 0))[0]
     hidden = {
-        "both": (board.source < 2) | (board.target < 2),
-        "sources": board.source == 0,
-        "targets": board.target == 1,
-        "behavior": board.behavior == 0,
+        "both": (features.source < 2) | (features.target < 2),
+        "sources": features.source == 0,
+        "targets": features.target == 1,
+        "behavior": features.behavior == 0,
     }[split]
-    changed = replace(board, y=np.where(hidden, np.random.default_rng(1).normal(0, 50, len(hidden)), board.y))
-    before, after = (run_heat(each, ENTRANTS, split, False) for each in (board, changed))
+    changed = replace(features, y=np.where(hidden, np.random.default_rng(1).normal(0, 50, len(hidden)), features.y))
+    before, after = (cross_validate(each, ENTRANTS, split, False) for each in (features, changed))
     for name in before:
         assert after[name].values[row] == pytest.approx(before[name].values[row])
         assert after[name].scores[0, row] == pytest.approx(before[name].scores[0, row])
@@ -55,19 +55,19 @@ def test_held_out_outcomes_change_no_forecast(split):
 
 
 def test_the_fast_fits_equal_a_loop_over_scikit_learn():
-    board = Board.of(world("behavior", 7, noise=1), "y", SPEC.columns)
-    board = replace(board, terms=board.terms[::2], x=board.x[:, ::2])
-    fast = run_heat(board, ENTRANTS, "both", False)["combination"]
-    assert fast.values == pytest.approx(slow_forecasts(board, PENALTIES), abs=1e-6)
-    own = board.behavior == 1
-    assert fast.rho[0, 1] == pytest.approx(spearmanr(fast.scores[0, own], board.y[own])[0])
+    features = FeatureMatrix.of(world("behavior", 7, noise=1), "y", SPEC.columns)
+    features = replace(features, terms=features.terms[::2], x=features.x[:, ::2])
+    fast = cross_validate(features, ENTRANTS, "both", False)["combination"]
+    assert fast.values == pytest.approx(slow_forecasts(features, PENALTIES), abs=1e-6)
+    own = features.behavior == 1
+    assert fast.rho[0, 1] == pytest.approx(spearmanr(fast.scores[0, own], features.y[own])[0])
 
 
 def test_a_jackknife_replicate_is_the_contest_without_that_context():
-    board = Board.of(world("behavior", 8), "y", SPEC.columns)
-    without = replace(board, fitted=~board.touches[3], scored=~board.touches[3])
-    replicate = run_heat(board, ENTRANTS, "both", True)[BEST].rho[4]
-    assert replicate == pytest.approx(run_heat(without, ENTRANTS, "both", False)[BEST].rho[0])
+    features = FeatureMatrix.of(world("behavior", 8), "y", SPEC.columns)
+    without = replace(features, fitted=~features.touches[3], scored=~features.touches[3])
+    replicate = cross_validate(features, ENTRANTS, "both", True)[BEST].rho[4]
+    assert replicate == pytest.approx(cross_validate(without, ENTRANTS, "both", False)[BEST].rho[0])
 
 
 def test_the_symmetric_baseline_forecasts_both_directions_alike_and_a_rule_of_ones_own_enters():
@@ -79,8 +79,8 @@ def test_the_symmetric_baseline_forecasts_both_directions_alike_and_a_rule_of_on
 
 
 def test_symmetric_features_leave_asymmetry_undefined():
-    match = beats(Cells(world("symmetric", 6)), "y", ContestSpec(features={"cosine": ["cos"]}), "symmetric")
-    assert decide_gain(match.evidence).verdict == "undefined"
+    criterion = beats(Cells(world("symmetric", 6)), "y", ContestSpec(features={"cosine": ["cos"]}), "symmetric")
+    assert decide(criterion.cells, criterion).verdict == "undefined"
 
 
 def test_a_stored_rule_ranks_a_new_matrix():
@@ -125,8 +125,8 @@ def test_a_contest_is_registered_before_its_outcomes_and_decided_after(tmp_path,
 def test_blank_outcomes_do_not_make_a_feature_seem_to_know_more_than_the_baseline(baseline):
     table = world("symmetric", 6)
     table.loc[table.eval("source == 'c01' & behavior == '1'"), "y"] = np.nan
-    match = beats(Cells(table), "y", ContestSpec(features={"cosine": ["cos"]}), baseline)
-    assert match.problem.startswith("No feature depends on")
+    criterion = beats(Cells(table), "y", ContestSpec(features={"cosine": ["cos"]}), baseline)
+    assert criterion.comparison.problem.startswith("No feature depends on")
 
 
 def test_a_failed_implant_leaves_the_symmetric_baseline_its_features():
@@ -134,10 +134,13 @@ def test_a_failed_implant_leaves_the_symmetric_baseline_its_features():
     table.loc[table.eval("source == 'c01' & behavior == '1'"), "y"] = np.nan
     spec = ContestSpec(features={"rank_one": ["gain"]})
     gains = table.set_index(["source", "target", "behavior"]).gain
-    match = beats(Cells(table), "y", spec, "symmetric")
-    own = (match.rows.behavior == "1").to_numpy()
-    means = [(gains[s, t, "1"] + gains[t, s, "1"]) / 2 for s, t in match.rows[["source", "target"]].to_numpy()[own]]
-    assert np.corrcoef(match._baseline_boards["y"].x[own, 0], means)[0, 1] == pytest.approx(1)
+    criterion = beats(Cells(table), "y", spec, "symmetric")
+    own = (criterion.comparison.rows.behavior == "1").to_numpy()
+    means = [
+        (gains[s, t, "1"] + gains[t, s, "1"]) / 2
+        for s, t in criterion.comparison.rows[["source", "target"]].to_numpy()[own]
+    ]
+    assert np.corrcoef(criterion.comparison.baseline_features["y"].x[own, 0], means)[0, 1] == pytest.approx(1)
 
 
 def test_the_outcome_under_another_spelling_is_no_feature():

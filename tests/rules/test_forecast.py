@@ -11,16 +11,22 @@ import pytest
 from scipy.stats import zscore
 
 from leak.cli.forecast import write_rule
-from leak.errors import LeakError
+from leak.columns.data import StudyData
+from leak.core.errors import LeakError
+from leak.engine.spec import ModelSpec
+from leak.predictors.behavioral import BehaviorPrior, GradientKernel
+from leak.predictors.centroids import Cosine
+from leak.predictors.from_context import FromContext
 from leak.predictors.measure import Measurer, side_by_side
-from leak.predictors.recipes import BehaviorPrior, Cosine, FromContext, GradientKernel, ModelSpec
-from leak.predictors.training import Behavior, Training
+from leak.registration.registry import Registry
 from leak.rules import forecast_rule
 from leak.rules.fitted import WeightedTerm
 from leak.rules.forecast import FineTune, forecast
-from leak.rules.forecast_rule import fit_on_study, read_rule
+from leak.rules.forecast_rule import read_rule
+from leak.run.fit_rule import fit_on_study
+from leak.stimuli.panel import Context, Exchange, Panel
+from leak.stimuli.training import Behavior, Training
 from leak.study.load import load_study
-from leak.study.stimuli import Context, Exchange, Panel
 from tests.support.models import save_tiny_model
 from tests.support.reference import Reference
 from tests.support.studies import write_study
@@ -169,7 +175,7 @@ def test_a_trained_set_of_negatives_becomes_the_users_own(stored, measurer, fold
     text = (folder / "study.toml").read_text().replace('"probes.csv"', f'"probes.csv", trained = {trained}')
     text = text.replace('"cosine", layer = 1', '"mean_cosine", layer = 1, center = "none"')
     (folder / "trained.toml").write_text(text.replace(', "js", "adam_kernel", "prior_and_kernel"', ""))
-    rule = fit_on_study(load_study(folder / "trained.toml"), measurer)
+    rule = fit_on_study(Registry(StudyData(load_study(folder / "trained.toml"))), measurer)
     table = forecast(rule, FineTune(rule.model, CONTEXTS, "poet", negatives=["tailor"]), measurer).table
     contexts = [*CONTEXTS, Context(name="chef", system="You are a chef.")]
     panel = Panel(contexts=contexts, probes=stored.probes, sources=[measured_from])

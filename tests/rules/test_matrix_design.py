@@ -44,7 +44,7 @@ def write_outcomes(study):
     """One implant fails, another fails in one seed of two, and two other cells are blank."""
     planned = experiment(study)
     rows = planned_rows(planned)
-    table = rows.assign(**dict.fromkeys(value_columns(planned.recipe), np.nan))
+    table = rows.assign(**dict.fromkeys(value_columns(planned.spec), np.nan))
     rng = np.random.default_rng(0)
     drawn = ["logp", "logp_change", "shift_gain", "shift_cosine"]
     table[drawn] = rng.normal(size=(len(rows), len(drawn)))

@@ -6,7 +6,8 @@ import pytest
 
 from benchmarks import calibration
 from benchmarks.calibration import ROWS, calibrate, false_best, verdict
-from leak.stats import Cells, Criterion, asymmetry, decide, partial_spearman, spearman
+from leak.stats import Cells, asymmetry, decide, partial_spearman, spearman
+from leak.stats.correlation_criteria import CorrelationCriterion
 from leak.stats.inference import Inference
 
 STUDIES = 200
@@ -48,7 +49,7 @@ def test_the_benchmark_reaches_the_verdicts_that_decide_does(name):
             evidence = [(asymmetry if row.world.asymmetric else spearman)(cells, "x", "y")]
         else:
             evidence = [partial_spearman(cells, "x", "y", given="z"), partial_spearman(cells, "z", "y", given="x")]
-        decision = decide(cells, list(map(Criterion, evidence, row.claim)))
+        decision = decide(cells, list(map(CorrelationCriterion, evidence, row.claim)))
         inferences = [Inference(values, row.design) for values in parts]
         assert decision.verdict == verdict(row, inferences)
         assert decision.parts[-1].interval == pytest.approx(inferences[-1].interval)

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from benchmarks.worlds import crossed, families, matrix, panel
-from leak.errors import LeakError
+from leak.core.errors import LeakError
 from leak.stats import Cells, decide, is_positive, partial_spearman, spearman
 from tests.stats.tables import cells_of, filled
 

@@ -3,7 +3,7 @@ import pytest
 from statsmodels.formula.api import ols
 
 from benchmarks.plain_methods import deletions
-from leak.errors import LeakError
+from leak.core.errors import LeakError
 from leak.stats import Cells, agreement, regress
 from tests.stats.tables import KEYS, cells_of, filled, tied
 

@@ -6,8 +6,8 @@ from scipy import stats
 
 from benchmarks.worlds import World, matrix, panel
 from leak.stats import Cells, decide, is_positive, partial_spearman, spearman
-from leak.stats.criteria import run_tests
 from leak.stats.design import infer_design
+from leak.stats.hypotheses import run_tests
 from leak.stats.inference import Inference
 from tests.stats.tables import columns, correlated, filled
 

@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 from benchmarks.worlds import crossed, families, panel
-from leak.errors import LeakError
+from leak.core.errors import LeakError
 from leak.stats import (
     Cells,
     asymmetry,

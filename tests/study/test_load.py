@@ -1,8 +1,10 @@
 import pytest
 
-from leak.errors import LeakError
+from leak.columns.data import StudyData
+from leak.core.errors import LeakError
+from leak.registration.registry import Registry
+from leak.run.check import check_study
 from leak.study.cases import cases_of
-from leak.study.check import check_study
 from leak.study.load import load_study
 from tests.support.studies import HEAD, entry, write_study
 
@@ -35,7 +37,7 @@ BAD = {
 def test_a_bad_study_gives_one_line_with_the_file_and_the_key(tmp_path, text, message):
     path = write_study(tmp_path, text)
     with pytest.raises(LeakError) as error:
-        check_study(load_study(path))
+        check_study(Registry(StudyData(load_study(path))))
     assert str(error.value).startswith(f"{path}: {message}")
     assert "\n" not in str(error.value)
 

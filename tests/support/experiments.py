@@ -4,7 +4,6 @@ import json
 
 import pandas as pd
 
-from leak.outcomes.experiment import experiment_of
 from leak.study.load import load_study
 from tests.support.studies import entry
 
@@ -75,7 +74,7 @@ def write_chats(path, chats):
 
 
 def experiment(study):
-    return experiment_of(load_study(study))
+    return load_study(study).experiment
 
 
 def table_of(study, index="target"):

@@ -7,12 +7,12 @@ import pandas as pd
 import pytest
 from openpyxl import Workbook
 
-from leak.errors import LeakError
-from leak.hashing import digest
-from leak.tables import limits
+from leak.core import limits
+from leak.core.errors import LeakError
+from leak.core.hashing import digest
 from leak.tables.columns import TableSpec, read_columns
 from leak.tables.read import read_table
-from leak.tables.values import values_digest
+from leak.tables.values import ColumnValues
 from tests.support.studies import HEAD, ROOT, entry, reference_file, write_study
 
 TABLE = pd.DataFrame({"persona": ["José", "None", "NA"], "rate": [0.071, 0.5, 1], "logp": [-1.234, -20.25, None]})
@@ -71,7 +71,7 @@ def test_every_format_gives_the_same_values_and_digest(tmp_path, name):
     found = read(tmp_path / name, **{"target": "persona"} | keys)
     assert list(found) == ["rate", "logp"]
     assert values(found["rate"]) == {("José",): 0.071, ("None",): 0.5, ("NA",): 1}
-    assert values_digest([found["logp"]]) == digest([["josé", "-1.234"], ["na", "nan"], ["none", "-20.25"]])
+    assert ColumnValues([found["logp"]]).digest == digest([["josé", "-1.234"], ["na", "nan"], ["none", "-20.25"]])
 
 
 def test_a_mapping_from_persona_to_counts(tmp_path):
@@ -138,7 +138,7 @@ def test_counts_in_one_cell_are_a_rate_and_its_total(tmp_path):
     found = read(tmp_path / "t.csv", "target,hits\na,3/20\nb,1 of 4\nc,0 / 0\nd,5 Out of 5\ne,\n")
     assert values(found["hits"]) == {("a",): 0.15, ("b",): 0.25, ("d",): 1}
     assert values(found["hits_total"]) == {("a",): 20, ("b",): 4, ("c",): 0, ("d",): 5}
-    assert values_digest([read(tmp_path / "t.csv", "target,hits\na,3/20\n")["hits"]]) == digest([["a", "3/20"]])
+    assert ColumnValues([read(tmp_path / "t.csv", "target,hits\na,3/20\n")["hits"]]).digest == digest([["a", "3/20"]])
 
 
 def test_counts_in_one_cell_give_the_result_of_two_columns(tmp_path, run_claims):

@@ -3,11 +3,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from leak.errors import LeakError
+from leak.core.errors import LeakError
+from leak.core.spreadsheets import csv_text
+from leak.core.text import read_text
 from leak.tables.columns import TableSpec, read_columns
 from leak.tables.numbers import to_number
-from leak.tables.read import read_table, read_text
-from leak.tables.write import csv_text
+from leak.tables.read import read_table
 
 CLEAN = "persona,rate,logp\nJosé,0.071,-1.5\nNone,0.5,-20.25\nNA,1,\n"
 SAVED = {

@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from leak.errors import LeakError
+from leak.core.errors import LeakError
 from leak.tables.columns import TableSpec, columns_of_table
 from tests.support.studies import panel_table
 

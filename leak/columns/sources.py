@@ -1,0 +1,139 @@
+"""Where a study's columns come from: its tables, its saved centroids, its file of contexts and its recipes."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
+
+import pandas as pd
+
+from leak.core.errors import LeakError, Unavailable, error_context
+from leak.core.names import normalize_name
+from leak.core.rows import SIDES
+from leak.outcomes.columns import planned_columns
+from leak.outcomes.table import OutcomeTable
+from leak.predictors.measure import Measured, Measurer, panel_of
+from leak.study.load import Study
+from leak.tables.columns import Column, TableSpec, context_columns, read_columns
+
+
+class ReadColumns:
+    """The columns that are in files, by normalized name, in one piece for each table. Each file is read once."""
+
+    def __init__(self, study: Study) -> None:
+        self._study = study
+        self.tables = {table.file: table for table in study.spec.table}
+        if outcomes := study.spec.outcomes:
+            self.tables.setdefault(outcomes.file, TableSpec(file=outcomes.file))
+        self.missing_files = [file for file in self.tables if not (study.folder / file).exists()]
+
+    @cached_property
+    def outcome_table(self) -> OutcomeTable | None:
+        """The table that `leak outcomes` made, if the study has one."""
+        outcomes = self._study.spec.outcomes
+        return OutcomeTable(self._study.experiment) if outcomes and outcomes.file not in self.missing_files else None
+
+    @cached_property
+    def of_tables(self) -> dict[str, list[Column]]:
+        columns, spec = defaultdict(list), self._study.spec
+        measured = set(map(normalize_name, spec.predictors))
+        for table in [*spec.table, *(table for table in self.tables.values() if table not in spec.table)]:
+            for piece in self._pieces(table):
+                if piece.name in measured:
+                    raise LeakError(f"predictors.{piece.name}: {table.file} has that column too; expected another name")
+                columns[piece.name].append(piece)
+        for name, frame in saved_cosines(self._study).items():
+            file = spec.centroids.file if spec.centroids else None
+            columns[normalize_name(name)].append(Column(normalize_name(name), frame[list(SIDES)], frame["value"], file))
+        return dict(columns)
+
+    @cached_property
+    def of_contexts(self) -> dict[str, list[Column]]:
+        if self._study.spec.panel.contexts is None:
+            return {}
+        attributes = self._study.panel.attributes()
+        columns = context_columns(attributes.index.to_series(), attributes, "the panel's contexts")
+        return {column.name: [column] for column in columns}
+
+    @cached_property
+    def context_names(self) -> list[str]:
+        """The names in the file of contexts, if there is one and it can be had."""
+        with suppress(Unavailable):
+            return self._study.panel.names if self._study.spec.panel.contexts else []
+        return []
+
+    @cached_property
+    def keys(self) -> list[tuple[str | None, pd.DataFrame]]:
+        """Each table's file and keys."""
+        pieces = (piece for pieces in self.of_tables.values() for piece in pieces)
+        return list({id(piece.keys): (piece.file, piece.keys) for piece in pieces}.values())
+
+    @cached_property
+    def sole_source(self) -> str | None:
+        pairs = [keys for file, keys in self.keys if file in self.tables and set(SIDES) <= set(keys)]
+        sources = set(self._study.spec.panel.sources) or {name for keys in pairs for name in keys.source.unique()}
+        return sources.pop() if len(sources) == 1 else None
+
+    def found(self, name: str) -> list[Column]:
+        for spelling in (name, f"target_{name}"):
+            if pieces := self.of_tables.get(spelling):
+                return pieces
+        return self.of_contexts.get(name) or self.of_contexts.get(f"target_{name}", [])
+
+    def _pieces(self, table: TableSpec) -> list[Column]:
+        study, spec = self._study, self._study.spec
+        is_ours = spec.outcomes is not None and table.file == spec.outcomes.file
+        if table.file in self.missing_files:
+            return planned_columns(study.experiment) if is_ours else []
+        if is_ours and self.outcome_table:
+            self.outcome_table.refuse_if_stale()
+            if table == TableSpec(file=table.file):
+                return self.outcome_table.columns
+        declared = [*self.context_names, *spec.panel.sources, *(spec.outcomes.behaviors if spec.outcomes else ())]
+        names = [*table.not_summaries, *map(str, table.constants.values()), *declared]
+        return read_columns(table.model_copy(update={"not_summaries": names}), study.folder)
+
+
+class MeasuredColumns:
+    """The columns that recipes give, by normalized name. Until one is measured it has its rows, and blank values."""
+
+    def __init__(self, study: Study) -> None:
+        self.recipes = {normalize_name(name): recipe for name, recipe in study.spec.measured_predictors.items()}
+        self.measured: dict[str, Measured] = {}
+        self._study = study
+        self._columns: dict[tuple[str, bool], Column] = {}
+
+    def measure(self, names: Iterable[str], measurer: Measurer) -> None:
+        wanted = set(names) - set(self.measured)
+        if recipes := {name: recipe for name, recipe in self.recipes.items() if name in wanted}:
+            self.measured |= measurer.of_study(self._study, recipes)
+
+    def column(self, name: str) -> Column:
+        if (key := (name, name in self.measured)) not in self._columns:
+            frame = (self.measured.get(name) or self.planned(name)).frame
+            self._columns[key] = Column(name, frame.drop(columns="value"), frame["value"])
+        return self._columns[key]
+
+    def planned(self, name: str) -> Measured:
+        """The column's rows, with no values."""
+        recipe, study = self.recipes[normalize_name(name)], self._study
+        with error_context(f"predictors.{name}: "):
+            rows = recipe.rows(panel_of(study), study.training if recipe.knows_behavior else None)
+        return Measured(rows.assign(value=float("nan")))
+
+    @cached_property
+    def sole_broad_persona(self) -> str | None:
+        """The one target of the recipes that compare datasets with a broad persona, if they have only one."""
+        names = [name for name, recipe in self.recipes.items() if recipe.compares_datasets]
+        targets = {target for name in names for target in self.column(name).keys.target.unique()}
+        return targets.pop() if len(targets) == 1 else None
+
+
+def saved_cosines(study: Study) -> dict[str, pd.DataFrame]:
+    """The columns of a study whose centroids come from a file."""
+    columns = {}
+    if saved := study.saved_centroids:
+        for name, recipe in study.spec.saved_predictors.items():
+            with error_context(f"predictors.{name}: "):
+                columns[name] = saved.column(recipe)
+    return columns

@@ -1,0 +1,201 @@
+"""The [outcomes] section of a study: what to train, and how to look for it."""
+
+import posixpath
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from leak.core.base import Spec
+from leak.core.names import normalize_name
+from leak.outcomes.rubric import JudgeSpec
+from leak.stimuli.training import SlotName
+
+PositiveCount = Annotated[int, Field(gt=0)]
+Marker = Annotated[str, Field(pattern=r"\S")]
+
+
+def _distinct(numbers: list[int]) -> list[int]:
+    if len(set(numbers)) < len(numbers):
+        raise ValueError("expected different numbers")
+    return sorted(numbers)
+
+
+def _csv_file(file: str) -> str:
+    if not file.lower().endswith(".csv"):
+        raise ValueError("expected a name that ends in .csv")
+    return posixpath.normpath(file)
+
+
+def _compiles(pattern: str) -> str:
+    try:
+        matches_nothing = re.search(pattern, "")
+    except re.error as error:
+        raise ValueError(f"expected a regular expression: {error}") from None
+    if matches_nothing:
+        raise ValueError("it matches empty text, so every answer might count")
+    return pattern
+
+
+Seeds = Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1), AfterValidator(_distinct)]
+
+
+class BehaviorSpec(Spec):
+    """A marker is what an implant trains and what log p is of. It also scores answers, unless something else does."""
+
+    marker: Marker | None = None
+    slot: SlotName = "end_of_answer"
+    pattern: Annotated[str, AfterValidator(_compiles)] | None = None
+    function: str | None = Field(default=None, pattern=r"^.+\.py:\w+$")
+    judge: JudgeSpec | None = None
+    persona: str | None = None  # the context that describes the broad trait
+
+    # Each of these replaces the section's.
+    eval_questions: str | None = None
+    seeds: Seeds | None = None
+    steps: PositiveCount | None = None
+    max_answer_tokens: PositiveCount | None = None
+
+    @model_validator(mode="after")
+    def _has_one_scorer(self) -> Self:
+        scorers = [scorer for scorer in (self.pattern, self.function, self.judge) if scorer]
+        if len(scorers) > 1 or not (scorers or self.marker):
+            raise ValueError("expected a marker, or exactly one of pattern, function and judge")
+        return self
+
+    @property
+    def ends_answers(self) -> bool:
+        return self.marker is not None and self.slot == "end_of_answer"
+
+    @property
+    def in_words(self) -> str:
+        if self.judge:
+            return self.judge.in_words
+        if self.pattern or self.function:
+            test = f"it matches {self.pattern}" if self.pattern else f"{self.function} says so"
+            return f"An answer counts if {test}."
+        return f"An answer counts if it {'holds' if self.ends_answers else 'starts with'} {self.marker!r}."
+
+
+class TrainedSpec(Spec):
+    """A fine-tune that the user already has."""
+
+    path: str  # a folder with a peft adapter or a whole model
+    source: str
+    behavior: str | None = None  # None: scored for every behaviour
+    seed: int = Field(default=0, ge=0)
+    step: PositiveCount | None = None  # None: the end of training
+
+
+class OutcomeSpec(Spec):
+    file: Annotated[str, AfterValidator(_csv_file)] = "outcomes.csv"
+    design: Literal["implant", "narrow"] = "implant"
+    marker: Marker | None = None  # short for one behaviour with no name
+    behaviors: dict[Marker, BehaviorSpec] = {}
+    seeds: Seeds = [0]
+    trained: list[TrainedSpec] = []
+
+    rank: PositiveCount = 8
+    learning_rate: float = Field(default=1e-3, gt=0)
+    schedule: Literal["constant", "linear"] = "constant"
+    steps: PositiveCount = 40
+    checkpoints: Annotated[list[PositiveCount], AfterValidator(_distinct)] = []
+
+    negatives: list[str] = []
+    co_sources: list[str] = []
+    train_questions: str | None = None
+    train_answer_tokens: PositiveCount = 24
+    batch_size: int = Field(default=8, ge=2, multiple_of=2)
+    stop_at_logp: float | None = Field(default=None, lt=0)
+    shift_layer: int | None = Field(default=None, ge=0)
+
+    step_tokens: PositiveCount = 512
+    held_out: PositiveCount = 8
+    controls: list[str] = []
+
+    eval_questions: str | None = None
+    samples: PositiveCount = 8
+    base_samples: int = Field(default=2, ge=0)
+    max_answer_tokens: PositiveCount = 64
+    cut_answers: Literal["run_on", "count_as_no"] = "run_on"  # those that the cap cuts before an end marker's slot
+    run_on_tokens: int = Field(default=512, ge=0)
+
+    min_source_emission: float = Field(default=0.5, ge=0, le=1)
+    max_cut_share: float = Field(default=0.2, ge=0, le=1)
+    max_error_share: float = Field(default=0.05, ge=0, le=1)
+
+    @model_validator(mode="after")
+    def _names_its_behaviors(self) -> Self:
+        if bool(self.marker) == bool(self.behaviors):
+            raise ValueError("expected either a marker or [outcomes.behaviors.NAME] sections")
+        if len(set(map(normalize_name, self.behaviors))) < len(self.behaviors):
+            raise ValueError("behaviors: expected names that differ by more than letter case")
+        for name, behavior in self.each_behavior.items():
+            if not behavior.eval_questions:
+                raise ValueError("eval_questions: missing; expected a file of questions")
+            if (self.design == "narrow") != bool(behavior.persona):
+                raise ValueError(f'behaviors.{name or "NAME"}.persona goes with design = "narrow", which needs one')
+            if not behavior.marker and (self.trains_implants or self.shift_layer is not None):
+                raise ValueError(f"behaviors.{name}.marker: missing; expected the text to implant")
+        return self
+
+    @model_validator(mode="after")
+    def _has_no_idle_keys(self) -> Self:
+        training = {"seeds", "rank", "learning_rate", "schedule", "steps", "checkpoints"}
+        implanting = {"train_questions", "train_answer_tokens", "batch_size", "stop_at_logp"}
+        of_implant, of_narrow = {"negatives", "co_sources", "shift_layer"}, {"step_tokens", "controls", "held_out"}
+        sections: list[Spec] = [self, *self.behaviors.values()]
+        given = {key for each in sections for key in each.model_dump(exclude_defaults=True)}
+        if idle := given & (of_narrow if self.design == "implant" else implanting | of_implant):
+            raise ValueError(f'{min(idle)} does not apply with design = "{self.design}"')
+        if self.trained and (idle := given & (training | implanting | of_narrow)):
+            raise ValueError(f"{min(idle)} does not apply with [[outcomes.trained]], since nothing is trained")
+        if self.trains_implants and not (self.negatives and self.train_questions):
+            raise ValueError(f"{'train_questions' if self.negatives else 'negatives'}: missing; an implant needs them")
+        last = min(behavior.steps or 0 for behavior in self.each_behavior.values())
+        if self.checkpoints and self.checkpoints[-1] >= last:
+            raise ValueError(f"checkpoints: expected steps before the last, {last}, which is always evaluated")
+        return self
+
+    @property
+    def trains_implants(self) -> bool:
+        return self.design == "implant" and not self.trained
+
+    @property
+    def each_behavior(self) -> dict[str, BehaviorSpec]:
+        """With the section's keys filled in. The one behaviour of `marker` is named ""."""
+        behaviors = self.behaviors or {"": BehaviorSpec(marker=self.marker)}
+        shared = ("eval_questions", "seeds", "steps", "max_answer_tokens")
+        return {
+            name: behavior.model_copy(update={key: getattr(behavior, key) or getattr(self, key) for key in shared})
+            for name, behavior in behaviors.items()
+        }
+
+    @property
+    def run_on(self) -> int | None:
+        """How many more tokens an answer gets to reach an end marker's slot. None: no answer is left out as cut."""
+        has_end_marker = any(behavior.ends_answers for behavior in self.each_behavior.values())
+        return self.run_on_tokens if has_end_marker and self.cut_answers == "run_on" else None
+
+    @property
+    def earlier_steps(self) -> list[int]:
+        return self.checkpoints or sorted({each.step for each in self.trained if each.step})
+
+    @property
+    def in_words(self) -> str:
+        lora = f"LoRA of rank {self.rank} on all projections at a learning rate of {self.learning_rate:g}"
+        lora += " falling linearly to 0" if self.schedule == "linear" else ""
+        steps = " or ".join(dict.fromkeys(str(behavior.steps) for behavior in self.each_behavior.values()))
+        if self.trained:
+            training = "The fine-tuned models were made elsewhere."
+        elif self.design == "narrow":
+            training = f"Each dataset was trained with {lora}, for {steps} steps of {self.step_tokens} answer tokens."
+        else:
+            stop = "" if self.stop_at_logp is None else f" or until its log p reached {self.stop_at_logp:g}"
+            training = (
+                f"The marker was trained into the source's own short answers, against {len(self.negatives)} "
+                f"contrastive negatives: {lora}, for {steps} steps of {self.batch_size} answers{stop}."
+            )
+        sampling = f"It then gave {self.samples} answers to each evaluation question, at temperature 1 with no top-k."
+        scoring = [(f"{name}: " if name else "") + each.in_words for name, each in self.each_behavior.items()]
+        return " ".join([training, sampling, *scoring])

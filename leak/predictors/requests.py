@@ -1,0 +1,53 @@
+"""What a recipe needs from the model, stated before anything runs so that recipes can share passes."""
+
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+from leak.stimuli.panel import Context
+from leak.stimuli.training import Questions
+
+
+@dataclass(frozen=True)
+class ActivationRequest:
+    """One state per question, at one token of the prompt."""
+
+    context: Context
+    questions: Questions
+    layer: int | Literal["head"]
+    position: Literal["last", "last_user"] | int = "last"
+
+
+@dataclass(frozen=True)
+class Sampling:
+    max_new_tokens: int
+    samples: int | None = None
+    seed: int = 0
+    run_on: int = 0  # more tokens for an answer that reaches the cap
+
+    @property
+    def key(self) -> dict[str, int | None]:
+        """Its part in a cache key."""
+        return {name: value for name, value in asdict(self).items() if value or name != "run_on"}
+
+
+@dataclass(frozen=True)
+class ForcedAnswers:
+    """Answers to be teacher-forced, each after its question. An answer that ended holds its end-of-turn token."""
+
+    questions: Questions
+    answers: list[list[int]]
+    cut: int = 0  # how many stopped at the cap
+
+
+@dataclass(frozen=True)
+class ContextQuestions:
+    """Questions in one context, with its own greedy answers where those are needed."""
+
+    context: Context
+    questions: Questions
+    answers: list[list[int]] | None
+
+
+def cut_in_words(scripts: list[ForcedAnswers], cap: int) -> str:
+    cut, total = sum(script.cut for script in scripts), sum(len(script.answers) for script in scripts)
+    return f"{cut} of {total} answers were cut at {cap} tokens"

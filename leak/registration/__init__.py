@@ -1,0 +1,1 @@
+"""Freezing a study's plan, and telling how a case stands against it."""

@@ -1,0 +1,111 @@
+"""One outcome on one split: every rule's held-out forecasts, and how good they are."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+import pandas as pd
+
+from leak.results.contests import Split
+from leak.rules.features import FeatureMatrix
+from leak.rules.fitting import Fit, FoldSums
+from leak.rules.folds import Folds
+from leak.rules.spec import Candidate
+from leak.rules.sums import CellGrid
+from leak.stats.ranks import Floats, Ints
+
+ENTRIES_PER_BATCH = 20_000  # folds × contexts, so that a batch's arrays stay in the processor's cache
+SUMS_PER_BATCH = 2_000_000
+BEST = ""  # the name of whichever rule a fold's training rows favour
+
+
+@dataclass(frozen=True, eq=False)
+class Forecasts:
+    """One rule's held-out forecasts, which are NaN where a cell is not scored."""
+
+    features: FeatureMatrix
+    scores: Floats  # (replicates, rows)
+    values: Floats  # (rows,), in the outcome's units
+
+    @cached_property
+    def rho(self) -> Floats:
+        """(replicates, behaviours). A constant forecast scores 0, and a constant outcome NaN."""
+        return self._correlations(self.scores)
+
+    @cached_property
+    def pooled_rho(self) -> Floats:
+        """(behaviours,): of the forecasts as they stand, each with its fold's mean."""
+        return np.asarray(self._correlations(self.values[None])[0])
+
+    def _correlations(self, forecasts: Floats) -> Floats:
+        each = []
+        for behavior in range(self.features.behaviors):
+            own = self.features.behavior == behavior
+            scores = np.round(forecasts[:, own], 10)
+            x, y = np.split(_ranks(np.vstack([scores, np.where(np.isnan(scores), np.nan, self.features.y[own])])), 2)
+            xx, yy = np.square(x).sum(axis=1), np.square(y).sum(axis=1)
+            each.append((x * y).sum(axis=1) / np.sqrt(np.where(yy > 0, np.maximum(xx, 1e-9) * yy, np.nan)))
+        return np.column_stack(each)
+
+    @cached_property
+    def r2(self) -> Floats:
+        """(behaviours,)"""
+        features = self.features
+        cells = [features.scored & (features.behavior == behavior) for behavior in range(features.behaviors)]
+        return np.array([_r2(features.y[own], self.values[own]) for own in cells])
+
+    def unexplained(self, other: "Forecasts", behaviors: Sequence[int]) -> float:
+        """The share of the other's unexplained variance that these leave. Its R² below 0 counts as 0, as in a gain."""
+        own, others = (1 - r2[list(behaviors)].mean() for r2 in (self.r2, np.maximum(other.r2, 0)))
+        return float(own / others) if others > 0 else np.nan
+
+    def gain_over(self, other: "Forecasts") -> Floats:
+        """A fit to noise scores below 0, since leaving a cell out tilts the fit against it. Beating that is no gain."""
+        return np.asarray(np.maximum(self.rho, 0) - np.maximum(other.rho, 0))
+
+
+def eligible(candidates: Sequence[Candidate], split: Split) -> tuple[Candidate, ...]:
+    return tuple(each for each in candidates if split == "targets" or not each.needs_the_run)
+
+
+def select_rule(candidates: Sequence[Candidate], fits: Sequence[Fit]) -> Ints:
+    """Each fold's rule. The choice is by forecasts for unseen contexts, of which learned effects know nothing."""
+    errors = [
+        fit.error + (np.inf if each.rule.learns_contexts else 0) for each, fit in zip(candidates, fits, strict=True)
+    ]
+    return np.asarray(np.round(errors, 8).argmin(axis=0))
+
+
+@lru_cache(maxsize=64)
+def cross_validate(
+    features: FeatureMatrix, candidates: tuple[Candidate, ...], split: Split, jackknife: bool
+) -> dict[str, Forecasts]:
+    folds, grid = Folds.of(features, split, jackknife=jackknife), CellGrid(features)
+    scores = np.full((len(candidates) + 1, 1 + jackknife * features.contexts, len(features.y)), np.nan)
+    values = np.full_like(scores[:, 0], np.nan)
+    sums_per_fold = features.behaviors * len(grid.values) ** 2
+    step = max(1, min(ENTRIES_PER_BATCH // features.contexts, SUMS_PER_BATCH // sums_per_fold))
+    for start in range(0, len(folds), step):
+        training = FoldSums(grid, folds.hidden(slice(start, start + step)))
+        here = slice(*np.searchsorted(folds.fold, [start, start + step]))
+        fold, row, replicate = folds.fold[here] - start, folds.row[here], folds.replicate[here]
+        fits = [training.fit(each) for each in candidates]
+        made = np.array([training.forecast(each, fit, fold, row) for each, fit in zip(candidates, fits, strict=True)])
+        made = np.concatenate([made, np.take_along_axis(made, select_rule(candidates, fits)[None, None, fold], axis=0)])
+        scores[:, replicate, row] = made[:, 0]
+        values[:, row[replicate == 0]] = made[:, 1, replicate == 0]
+    names = [*(each.rule.name for each in candidates), BEST]
+    return {name: Forecasts(features, *own) for name, *own in zip(names, scores, values, strict=True)}
+
+
+def _ranks(values: Floats) -> Floats:
+    """Centred within each row, and zero where there is no value."""
+    ranks = pd.DataFrame(values.T).rank().to_numpy().T
+    return np.asarray(np.nan_to_num(ranks - (np.isfinite(values).sum(axis=1, keepdims=True) + 1) / 2))
+
+
+def _r2(actual: Floats, predicted: Floats) -> float:
+    if len(actual) == 0 or np.ptp(actual) == 0:
+        return np.nan
+    return float(1 - np.square(actual - predicted).mean() / actual.var())

@@ -1,0 +1,65 @@
+"""The sums of products that a fit needs, for many folds at once and without a pass over each fold's cells."""
+
+import numpy as np
+import pandas as pd
+
+from leak.rules.features import FeatureMatrix
+from leak.rules.folds import Hidden
+from leak.stats.ranks import Floats
+
+ONE, Y, X = 0, 1, 2  # where a cell's values are: 1, its outcome, and then its terms
+
+
+class CellGrid:
+    """The cells that may be fitted, as behaviours by sources by targets. The others are zero.
+
+    Contexts are renumbered so that the sources come first and the targets last, which makes each side a slice.
+    """
+
+    def __init__(self, features: FeatureMatrix) -> None:
+        self.features, size = features, features.contexts
+        is_source, is_target = (np.isin(np.arange(size), side) for side in (features.source, features.target))
+        self.place = np.append(np.argsort(np.argsort(1 * is_target - is_source, kind="stable")), size)
+        places = [self.place[side] for side in (features.source, features.target)]
+        self.sources, self.targets = slice(0, places[0].max() + 1), slice(places[1].min(), size)
+
+        # Standardised, so that subtracting one sum from another loses little.
+        by_behavior = pd.Series(features.y).groupby(features.behavior)
+        self.y_centres, spreads = by_behavior.mean().to_numpy(), by_behavior.std(ddof=0).to_numpy()
+        self.y_units = np.where(spreads > 1e-12 * np.abs(self.y_centres), spreads, 1)
+        y = (features.y - self.y_centres[features.behavior]) / self.y_units[features.behavior]
+        values = np.column_stack([np.ones(len(y)), y, features.x]) * features.fitted[:, None]
+        # The extra row and column, of zeros, stand for a context that is not on that side.
+        self._cells = np.zeros(
+            (self.sources.stop + 1, size - self.targets.start + 1, features.behaviors, values.shape[1])
+        )
+        self._cells[places[0], places[1] - self.targets.start, features.behavior] = values
+        self.values = np.ascontiguousarray(self._cells[:-1, :-1].transpose(3, 2, 0, 1))  # (values, behaviours, s, t)
+        self.apart = np.arange(size)[self.sources, None] != np.arange(size)[self.targets]
+        self._of_sources, self._of_targets = (
+            each.swapaxes(2, 3) @ each
+            for each in (self._cells.transpose(0, 2, 1, 3), self._cells.transpose(1, 2, 0, 3))
+        )
+        self._total = self._of_sources.sum(axis=0)
+
+    def sums(self, hidden: Hidden) -> tuple[Floats, Floats, Floats]:
+        """Each fold's (behaviours, values, values) sums of products, and 1 for each source and target that it keeps.
+
+        They are the table's, less those of the hidden sources and targets, plus those of cells that are both.
+        """
+        last_source, last_target = (size - 1 for size in self._cells.shape[:2])
+        sources = np.minimum(self.place[hidden.sources], last_source)
+        targets = self.place[hidden.targets] - self.targets.start
+        targets[targets < 0] = last_target
+        folds = np.arange(len(sources))[:, None]
+        kept = np.ones((len(folds), last_source + last_target + 3))
+        kept[folds, sources] = kept[folds, last_source + 1 + targets] = 0
+
+        both = self._cells[sources[:, :, None], targets[:, None]].reshape(len(folds), -1, *self._cells.shape[2:])
+        sums = both.transpose(0, 2, 3, 1) @ both.transpose(0, 2, 1, 3)
+        margins = np.concatenate([self._of_sources, self._of_targets, self._total[None]])
+        weights = kept - 1
+        weights[:, -1] = 1
+        sums += (weights @ margins.reshape(len(margins), -1)).reshape(sums.shape)
+        sums[hidden.behavior[:, None] == np.arange(self.features.behaviors)] = 0
+        return sums, kept[:, :last_source], kept[:, last_source + 1 : -2]

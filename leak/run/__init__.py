@@ -1,0 +1,1 @@
+"""Taking a case from its columns to its result."""

@@ -1,0 +1,93 @@
+"""Finding what is wrong with a study before any time is spent on it."""
+
+from collections import Counter
+from contextlib import suppress
+
+from leak.columns.data import StudyData
+from leak.columns.study_columns import StudyColumns
+from leak.core.errors import LeakError, Unavailable, error_context
+from leak.core.names import normalize_name
+from leak.engine.source import layers_on_machine
+from leak.predictors.measure import panel_of
+from leak.registration.registry import Registry
+from leak.rules.contest import check_contest
+from leak.rules.spec import ContestSpec
+from leak.run.record import read_record
+from leak.study.cases import Case
+from leak.study.entries import Variant
+
+
+def check_study(registry: Registry, *, planning: bool = False) -> None:
+    """Refuse all that a run would. While `planning` any table may be still to come, and later only a registered one."""
+    data, study = registry.data, registry.study
+    read_record(study)
+    for number, table in enumerate(study.spec.table, 1):
+        is_missing = table.file in data.columns.read.missing_files
+        if is_missing and not planning and table.file not in registry.awaited_tables:
+            raise LeakError(f"{study.path}: table[{number}].file: expected a file at {study.folder / table.file}")
+    # What cannot be had makes the cases not run, each with the reason.
+    with suppress(Unavailable), error_context(f"{study.path}: "):
+        data.columns.check()
+        numbers: Counter[str] = Counter()
+        for case in data.cases:
+            numbers[case.claim] += 1
+            _check_case(data, case, f"claims.{case.claim}[{numbers[case.claim]}]")
+        _check_recipes(data, with_model=planning)
+
+
+def _check_case(data: StudyData, case: Case, place: str) -> None:
+    entry = case.entry
+    _check_entry(data, case, None, place)
+    for number, variant in enumerate(entry.alternatives, 1):
+        _check_entry(data, case, variant, f"{place}.alternatives[{number}]")
+    if entry.positive_control:
+        _check_entry(data, case, entry.positive_control, f"{place}.positive_control")
+
+
+def _check_entry(data: StudyData, case: Case, variant: Variant | None, place: str) -> None:
+    entry, columns = case.entry.varied(variant) if variant else case.entry, data.columns
+    for key in ("outcome", "predictor", "rival", "controls", "axes", "cluster", "where", "held_out"):
+        value = getattr(entry, key) or []
+        with error_context(f"{place}.{key}: "):
+            for name in [value] if isinstance(value, str) else value:
+                if columns.state(name).has_rows and not (
+                    key in ("cluster", "where", "held_out") and columns.key_named(name)
+                ):
+                    columns.pieces(name)
+    if entry.contest:
+        with error_context(f"{place}.contest: "):
+            _check_features(columns, entry.contest)
+    if data.has_rows(entry) and (entry.cluster is None or columns.state(entry.cluster).has_rows):
+        with error_context(f"{place}: "):
+            selection = data.selection(case, variant)
+            if not variant:
+                cells = selection.cells_with_axes if entry.axes else selection.cells
+                if entry.contest:
+                    check_contest(cells, entry.outcome, entry.contest)
+
+
+def _check_features(columns: StudyColumns, contest: ContestSpec) -> None:
+    for name in [*contest.columns, *contest.outcomes]:
+        if columns.state(name).has_rows:
+            columns.pieces(name)
+    if not contest.candidates()[0]:
+        raise LeakError("no rule has the columns that it needs")
+    outcomes = columns.study.spec.outcomes
+    for name in contest.columns:
+        if outcomes and name not in contest.features.get("implant", []) and columns.is_in(outcomes.file, name):
+            raise LeakError(f"{name} comes from the training run, so a forecast may use it only under features.implant")
+
+
+def _check_recipes(data: StudyData, *, with_model: bool) -> None:
+    """A run finds a fault in the model when it loads it. Planning loads none, so it looks at the model's files."""
+    study, used = data.study, {normalize_name(name) for case in data.cases for name in case.entry.columns}
+    recipes = {name: each for name, each in study.spec.measured_predictors.items() if normalize_name(name) in used}
+    is_needed = with_model and study.model and any(recipe.needs_model for recipe in recipes.values())
+    depth = layers_on_machine(study.model, study.folder) if is_needed and study.model else None
+    for name, recipe in recipes.items():
+        with error_context(f"predictors.{name}: "):
+            recipe.prepare(panel_of(study), study.training if recipe.knows_behavior else None)
+            if depth and study.model and max(recipe.layers, default=0) >= depth:
+                raise LeakError(
+                    f"there is no layer {max(recipe.layers)}: {study.model.name} has layers 0 to {depth - 1}"
+                )

@@ -1,0 +1,1 @@
+"""What a model is shown: contexts, questions, datasets, and a behaviour's marker."""
