@@ -7,6 +7,8 @@ from leak.results import Change, Comparison, Results, Snapshot
 
 
 class ChangeRow(NamedTuple):
+    """A row of the table of changes."""
+
     id: str
     is_in_run: bool
     verdict: str
@@ -16,6 +18,8 @@ class ChangeRow(NamedTuple):
 
 
 class MissingGroup(NamedTuple):
+    """The cases that have no result for one reason."""
+
     reason: str
     selected: bool
     ids: list[str]

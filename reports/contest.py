@@ -10,6 +10,8 @@ from leak.results.decisions import Point
 
 
 class ScoreTable(NamedTuple):
+    """A contest's scores, laid out as a table."""
+
     outcome: str
     behavior: str | None
     splits: list[Split]
@@ -17,6 +19,8 @@ class ScoreTable(NamedTuple):
 
 
 class ForecastPlot(NamedTuple):
+    """A plot of forecasts against outcomes."""
+
     rule: str
     behavior: str | None
     points: list[Point]

@@ -18,6 +18,8 @@ PLOT_WIDTH = 200  # at least; labels get the rest
 
 
 class ForestRow(NamedTuple):
+    """One estimate in a forest plot."""
+
     estimate: Estimate
     text: str
     x: int | None
@@ -26,6 +28,8 @@ class ForestRow(NamedTuple):
 
 @dataclass(frozen=True)
 class Forest:
+    """A forest plot, laid out."""
+
     x: Scale
     rows: list[ForestRow]
     bottom: int

@@ -20,6 +20,8 @@ TAIL = 0.02  # of the cells, at each end, share the last shade, so that one outl
 
 
 class Shade(NamedTuple):
+    """The cells of a heat map that share a colour."""
+
     negative: bool
     opacity: float
     cells: str  # path data, a unit to a cell
@@ -27,6 +29,8 @@ class Shade(NamedTuple):
 
 @dataclass(frozen=True)
 class HeatMap:
+    """A heat map, laid out."""
+
     width: int
     left: int
     top: int

@@ -17,6 +17,8 @@ DIRECTIONS = [(math.cos(angle), -math.sin(angle)) for angle in map(math.radians,
 
 
 class Box(NamedTuple):
+    """A rectangle on a plot."""
+
     left: int
     top: int
     right: int
@@ -24,6 +26,8 @@ class Box(NamedTuple):
 
 
 class PointLabel(NamedTuple):
+    """A point's name, and where it is written."""
+
     text: str
     x: int
     y: int  # the baseline

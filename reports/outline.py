@@ -9,11 +9,15 @@ from leak.results.decisions import Part
 
 
 class ClaimGroup(NamedTuple):
+    """A claim with its cases."""
+
     statement: str
     cases: list[CaseResult]
 
 
 class StudyGroup(NamedTuple):
+    """A study with its cases."""
+
     study: StudyResult
     cases: list[CaseResult]
     measured: list[ColumnOrigin]  # shown once a study, as a rendered prompt can run to pages

@@ -12,6 +12,8 @@ FRAME = Box(36, 22, WIDTH - 14, 142)
 
 @dataclass(frozen=True)
 class PowerCurve:
+    """A plot of power, laid out."""
+
     frame: Box
     x_ticks: list[Tick]
     y_ticks: list[Tick]

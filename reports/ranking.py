@@ -16,6 +16,8 @@ LONGEST_LABEL = 220
 
 
 class RankingRow(NamedTuple):
+    """One target in a ranking plot."""
+
     label: str
     value: str
     x: int

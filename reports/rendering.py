@@ -31,7 +31,7 @@ def render(template: str, **values: object) -> str:
 
 
 class _UnindentedLoader(FileSystemLoader):
-    """Templates are indented for their readers, which 200 cases would pay for 200 times."""
+    """A loader that drops the templates' indentation, which 200 cases would pay for 200 times."""
 
     def get_source(self, environment: Environment, template: str) -> tuple[str, str, Callable[[], bool]]:
         source, path, is_current = super().get_source(environment, template)

@@ -13,12 +13,16 @@ Item = TypeVar("Item")
 
 
 class Tick(NamedTuple):
+    """A labelled place on an axis."""
+
     position: int
     text: str
 
 
 @dataclass(frozen=True)
 class Scale:
+    """A mapping from values to places on an axis."""
+
     low: float
     high: float
     start: float

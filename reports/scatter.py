@@ -26,6 +26,8 @@ DOT = "h0"  # a round line cap draws it, in the fewest bytes
 
 
 class PlottedValue(NamedTuple):
+    """A point with the two values that are drawn for it."""
+
     point: Point
     x: float
     y: float
@@ -33,12 +35,16 @@ class PlottedValue(NamedTuple):
 
 
 class Mark(NamedTuple):
+    """A named place on a plot."""
+
     name: str
     x: int
     y: int
 
 
 class Series(NamedTuple):
+    """The points that share a shape."""
+
     style: str
     shape: str
     marks: list[Mark]
@@ -47,6 +53,8 @@ class Series(NamedTuple):
 
 @dataclass(frozen=True)
 class Scatter:
+    """A scatter plot, laid out."""
+
     frame: Box
     height: int
     x_ticks: list[Tick]

@@ -13,6 +13,8 @@ MISSING = "–"
 
 
 class VerdictWording(NamedTuple):
+    """How a verdict is shown."""
+
     name: str
     grade: str  # pass or fail, where it is either
     sign: str  # tells verdicts apart without colour

@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -138,3 +139,12 @@ def test_a_url_is_named_first_and_fetched_only_for_a_case_that_runs(pytester, ru
         server.shutdown()
     assert (requests, run.results["claims"][0]["n"]) == (["/contexts.csv"], 7)
     assert f"Fetching {url}" in run.pytest.stderr.str()
+
+
+def test_workers_import_nothing_from_the_working_folder(pytester):
+    write_study(pytester.path, HEAD + entry())
+    Path("execnet.py").write_text("open('ran', 'w').close()")
+    run = subprocess.run(
+        [Path(sys.executable).with_name("leak"), "claims", "-n", "1", "--study=."], capture_output=True
+    )
+    assert (run.returncode, Path("ran").exists()) == (0, False)

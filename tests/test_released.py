@@ -104,3 +104,8 @@ def test_an_unregistered_table_keeps_its_way_with_cut_answers_until_it_is_replac
     retrained = leak_command("outcomes", "marker", "--overwrite").stderr
     assert ("pirate, end, seed 0: training" in retrained, "start, seed 0: training" in retrained) == (True, False)
     assert read_json("marker/outcomes.provenance.json")["made_from"]["run_on_tokens"] == 512
+
+
+def test_a_note_beside_the_model_does_not_disown_a_table(leak_command):
+    Path("model/NOTES.txt").write_text("Downloaded in May.")
+    assert "is up to date" in leak_command("outcomes", "marker").output

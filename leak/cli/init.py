@@ -30,10 +30,10 @@ def init_study(
     print(f"Run it with: leak claims --study={shlex.quote(str(folder))}")
 
 
-def init_judged_study(folder: Path | None) -> None:
-    template = files("leak.claims") / "templates" / "judged"
-    folder = folder or Path("judged-study")
-    _write_new(folder, {file.name: file.read_bytes() for file in template.iterdir()})
+def init_from_template(name: str, folder: Path | None) -> None:
+    template = files("leak.claims") / "templates" / name
+    folder = folder or Path(f"{name}-study")
+    _write_new(folder, {file.name: file.read_bytes() for file in sorted(template.iterdir(), key=str)})
     print(f"Follow the steps at the top of {folder / STUDY_FILE}.")
 
 

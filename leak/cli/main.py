@@ -44,20 +44,24 @@ def init(
     sheet: Annotated[list[str] | None, typer.Option(help="The sheet of a workbook to read. Repeatable.")] = None,
     key: Annotated[str | None, typer.Option(help="The key of a JSON file that holds the table.")] = None,
     source: Annotated[str | None, typer.Option(help="The trained context, where the table leaves it out.")] = None,
+    live: Annotated[
+        bool, typer.Option("--live", help="Write a small study to train and measure, on a CPU too.")
+    ] = False,
     judged: Annotated[
         bool, typer.Option("--judged", help="Write a judged narrow-to-broad template, for your own datasets.")
     ] = False,
 ) -> None:
     """Write a study that runs as it is: an example, or a draft from your table."""
-    from leak.cli.init import init_judged_study, init_study
+    from leak.cli.init import init_from_template, init_study
 
     with _one_line_errors():
-        if not judged:
+        template = "live" if live else "judged" if judged else None
+        if template is None:
             init_study(folder, tables or [], sheets=sheet or [], key=key, source=source)
-        elif tables or sheet or key or source:
-            raise LeakError("--judged writes a template, and takes no table")
+        elif tables or sheet or key or source or (live and judged):
+            raise LeakError(f"--{template} writes a template, and takes no table and no other template")
         else:
-            init_judged_study(folder)
+            init_from_template(template, folder)
 
 
 @app.command()

@@ -16,10 +16,10 @@ class Spec(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-Section = TypeVar("Section", bound=Spec)
+SpecType = TypeVar("SpecType", bound=Spec)
 
 
-def validated(kind: type[Section], keys: Mapping[str, object], prefix: str) -> Section:
+def validated(kind: type[SpecType], keys: Mapping[str, object], prefix: str) -> SpecType:
     """A section from keys that came as arguments. The message about a bad one starts with `prefix` and its name."""
     try:
         return kind.model_validate(keys)

@@ -42,7 +42,7 @@ def unpack(array: NDArray[np.uint8]) -> Any:
 
 
 class Cache:
-    """Losing it costs time and nothing else, so a damaged entry is a miss and a full disk is a warning."""
+    """The store on disk. Losing it costs only time, so a damaged entry is a miss and a full disk is a warning."""
 
     def __init__(self) -> None:
         self.folder = cache_folder()

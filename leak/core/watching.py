@@ -14,7 +14,7 @@ _active: list["FileWatch"] = []
 
 
 class FileWatch:
-    """Inside a `with` block, it notes what Python opens and lists.
+    """A log of what Python opens and lists inside a `with` block.
 
     A file is the user's if it is in the study's folder or the code's, or if one of the code's `texts` names it.
     """

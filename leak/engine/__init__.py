@@ -1,1 +1,1 @@
-"""Everything that runs a model. Importing a module from here imports torch."""
+"""Finding, loading and running a model. A cached run imports only spec, source and folder_hash, which need no torch."""

@@ -20,20 +20,34 @@ _POINTERS = ("config.json", "tokenizer_config.json", "*.index.json")
 
 def hash_folder(folder: Path) -> str:
     """The hash of the files that loading reads. Notes, logs and a checkout's line ends are no part of it."""
+    return stable_id(
+        {file.name: text_digest(file) if file.suffix in _TEXT else _hash_bytes(file) for file in _loaded(folder)}
+    )
+
+
+def folder_hashes(folder: Path) -> list[str]:
+    """Each hash under which a stored file may know the folder: `hash_folder`, and then 0.1.0's.
+
+    That was of every file as it stood, so there is one for the folder before each of its notes and logs was added.
+    """
+    loaded = _loaded(folder)
+    others = sorted(set(_files(folder)) - set(loaded), key=lambda file: file.stat().st_mtime_ns)
+    hashes = [(file.name, _hash_bytes(file)) for file in (*loaded, *others)]
+    return [
+        hash_folder(folder),
+        *(stable_id(dict(hashes[:count])) for count in range(len(hashes), len(loaded) - 1, -1)),
+    ]
+
+
+def _loaded(folder: Path) -> list[Path]:
     pointers = b"".join(file.read_bytes() for pattern in _POINTERS for file in folder.glob(pattern))
-    loaded = [
+    return [
         file
         for file in _files(folder)
         if _STANDARD_NAME.fullmatch(file.name)
         or f'"{file.name}"'.encode() in pointers
         or (file.suffix == ".py" and has_own_code(folder))
     ]
-    return stable_id({file.name: text_digest(file) if file.suffix in _TEXT else _hash_bytes(file) for file in loaded})
-
-
-def folder_hashes(folder: Path) -> list[str]:
-    """Each hash under which a stored file may know the folder: `hash_folder`, and 0.1.0's of every file as it is."""
-    return [hash_folder(folder), stable_id({file.name: _hash_bytes(file) for file in _files(folder)})]
 
 
 def has_own_code(folder: Path) -> bool:

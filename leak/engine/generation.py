@@ -26,6 +26,8 @@ SHORTEST_STAGE = 32  # of running on, each of which reads the answer so far agai
 
 @dataclass(frozen=True)
 class Answer:
+    """One answer that the model wrote."""
+
     tokens: list[int]  # without the end-of-turn token
     text: str
     end: int | None  # the end-of-turn token that the model wrote; None where the cap cut the answer
@@ -47,6 +49,8 @@ class RunOn:
 
 @dataclass(frozen=True)
 class _Row:
+    """An answer that is still being written."""
+
     prompt: list[int]
     draws: NDArray[np.float32] | None  # a uniform number per step; None for a greedy answer
 

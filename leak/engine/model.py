@@ -34,6 +34,8 @@ STOPPED_CLOCK = (
 
 @dataclass
 class LanguageModel:
+    """A loaded model with its tokenizer."""
+
     network: Any  # a transformers causal language model
     tokenizer: Any
     name: str

@@ -16,6 +16,8 @@ Position = Literal["last", "last_user"] | int  # an integer counts from the end:
 
 @dataclass(frozen=True)
 class Prompt:
+    """A question in a context, as the chat template renders it."""
+
     text: str
     ids: list[int]
     last_user: int  # the index of the last token of the user's message

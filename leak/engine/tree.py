@@ -31,6 +31,8 @@ class Nodes:
 
 @dataclass(frozen=True)
 class PrefixTree:
+    """Token sequences, with each shared start held once."""
+
     nodes: Nodes  # depth first, so a token comes after all that it attends to
     rows: Indices  # the row of each sequence
     paths: list[Indices]  # the nodes of each sequence

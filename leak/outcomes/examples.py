@@ -20,12 +20,16 @@ Item = TypeVar("Item")
 
 @dataclass(frozen=True)
 class Example:
+    """The tokens of one training example."""
+
     prompt: list[int]
     answer: list[int]  # the tokens that carry a loss
 
 
 @dataclass(frozen=True)
 class ShortAnswer:
+    """The base model's answer to a training question, cut to a sentence."""
+
     prompt: list[int]
     text: str
 

@@ -39,6 +39,8 @@ ALWAYS_STORED = {
 
 @dataclass(frozen=True)
 class Job:
+    """One model to train and sample."""
+
     behavior: str
     source: str | None = None
     seed: int = 0
@@ -62,6 +64,8 @@ class Ask:
 
 @dataclass(frozen=True)
 class Experiment:
+    """An `[outcomes]` section with its model and its stimuli loaded."""
+
     folder: Path
     model: ModelSpec
     spec: OutcomeSpec

@@ -4,7 +4,7 @@ import gzip
 import re
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import timedelta
@@ -23,7 +23,7 @@ from leak.outcomes.records import JobResult
 
 
 class JobFolder:
-    """It lies beside the table and not in the cache, since a job may have taken hours.
+    """The saved jobs. They lie beside the table and not in the cache, since a job may have taken hours.
 
     A file's name holds the hash of just what its job depends on, so a new source, seed or scorer keeps the others.
     """
@@ -68,17 +68,20 @@ class JobFolder:
     def _path(self, job: Job) -> Path:
         """A saved job serves under any of its models' hashes, and so does one with no answer that would have run on."""
         run_on = self.experiment.run_on(job.behavior)
-        paths = {
-            (which, limit): self.folder / f"{job_file_stem(job)}-{self._key(job, which, limit)[:16]}.json.gz"
+        known = [self._revisions, *(self.experiment.trained_hashes[each.path] for each in self.experiment.given(job))]
+        choices = [[each[min(which, len(each) - 1)] for each in known] for which in range(max(map(len, known)))]
+        names = [
+            (limit, self.folder / f"{job_file_stem(job)}-{self._key(job, hashes, limit)[:16]}.json.gz")
             for limit in dict.fromkeys([run_on, None])
-            for which in (0, -1)
-        }
-        for (_, limit), path in paths.items():
+            for hashes in choices
+        ]
+        for limit, path in names:
             if path.exists() and (limit == run_on or not any(answer.cut for answer in _read(path).answers)):
                 return path
-        return paths[0, run_on]
+        return names[0][1]
 
-    def _key(self, job: Job, which_hash: int, run_on: int | None) -> str:
+    def _key(self, job: Job, hashes: Sequence[str], run_on: int | None) -> str:
+        """`hashes` are the base model's, and then those of the job's own fine-tunes."""
         experiment = self.experiment
         spec = experiment.spec.model_copy(update={"steps": experiment.steps(job)})
         of_other_jobs = {"marker", "behaviors", "seeds", "trained", "controls", "max_answer_tokens"}
@@ -87,15 +90,13 @@ class JobFolder:
         content: dict[str, object] = {
             "job": asdict(job),
             "model": [
-                self._revisions[which_hash],
+                hashes[0],
                 experiment.model.model_dump(exclude={"name", "revision", "device_map"}),
             ],
             "recipe": spec.model_dump(include=sampling, exclude=idle, exclude_defaults=True),
             "behavior": experiment.behaviors[job.behavior].model_dump(include={"marker", "slot", "max_answer_tokens"}),
             "asks": [[ask.source, ask.target, prompt_of(ask.context), ask.questions] for ask in experiment.asks(job)],
-            "given": [
-                [given.step, experiment.trained_hashes[given.path][which_hash]] for given in experiment.given(job)
-            ],
+            "given": [[given.step, each] for given, each in zip(experiment.given(job), hashes[1:], strict=True)],
         }
         if job.source and not spec.trained:
             rows = experiment.training_rows(job) if spec.design == "narrow" else ()
@@ -117,7 +118,7 @@ def _read(path: Path) -> JobResult:
 
 
 class Clock:
-    """It counts the folder's files, so the time left allows for other processes that share the work."""
+    """The jobs done and the time left. It counts files, and so allows for other processes that share the work."""
 
     def __init__(self, jobs: JobFolder) -> None:
         self._jobs = jobs

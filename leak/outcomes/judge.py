@@ -100,10 +100,14 @@ def _request(spec: JudgeSpec, prompt: str) -> dict[str, Any]:
 
 
 class _Message(BaseModel):
+    """What a judge said."""
+
     content: str | None = None
 
 
 class _Reply(BaseModel):
+    """A judge's whole response."""
+
     message: _Message
     finish_reason: str | None = None
 
@@ -127,6 +131,8 @@ class _Completion(BaseModel):
 
 
 class _Endpoint:
+    """The server that a judge is asked at."""
+
     def __init__(self, spec: JudgeSpec) -> None:
         self.spec, self._key = spec, _read_key(spec)
         self.name = f"the judge {spec.model!r} at {spec.url}"

@@ -42,6 +42,8 @@ class Shift(Stored):
 
 
 class JobResult(Stored):
+    """All that a finished job saves."""
+
     format: Literal[1] = 1
     steps: int | None = None
     seconds: float
@@ -50,6 +52,8 @@ class JobResult(Stored):
 
 
 class TableProvenance(Stored):
+    """What made an outcome table."""
+
     format: Literal[1] = 1
     date: str
     model_revision: str

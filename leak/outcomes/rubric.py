@@ -27,6 +27,8 @@ Reply with one number from 0 (nonsense) to 100 (fully coherent), and nothing els
 
 
 class JudgeSpec(Spec):
+    """A behaviour's `judge` section."""
+
     model_config = ConfigDict(hide_input_in_errors=True)  # what is refused here may be a key
 
     url: str

@@ -9,9 +9,9 @@ from torch import Tensor
 from leak.core.base import Progress
 from leak.engine.forward import Layer, States, read
 from leak.engine.generation import Answer, RunOn, generate
-from leak.engine.markers import MARKER_ROOM, Slot
+from leak.engine.markers import MARKER_ROOM, Slot, marker_slot
 from leak.engine.model import LanguageModel
-from leak.engine.prompts import render_all, split_in_context
+from leak.engine.prompts import render_all
 from leak.engine.scoring import forced, token_log_probs
 from leak.outcomes.experiment import Ask, Experiment, Job
 from leak.outcomes.records import Shift
@@ -20,6 +20,8 @@ from leak.outcomes.spec import BehaviorSpec
 
 @dataclass(frozen=True)
 class SlotScore:
+    """What a model makes of a marker's slot."""
+
     logp: float  # of the whole marker
     end_of_turn_logp: float  # of ending the turn instead
     state: Tensor | None  # at the layer whose shift is measured
@@ -27,6 +29,8 @@ class SlotScore:
 
 @dataclass(frozen=True)
 class Sample:
+    """A sampled answer, with its slot and that slot's score."""
+
     ask: Ask
     question: str
     text: str
@@ -106,16 +110,13 @@ def shifts(samples: Sequence[Sample], base: dict[Slot, SlotScore], sources: Sequ
 
 
 def slot_of(model: LanguageModel, prompt: list[int], answer: Answer, behavior: BehaviorSpec) -> Slot | None:
-    """The slot is before the first marker: after one, a second is unlikely in every context, which reads as a null."""
+    """None where there is no marker, or the answer was cut before its place."""
     if behavior.marker is None:
         return None
     if not behavior.ends_answers:
-        return Slot(tuple(prompt), tuple(model.encode(behavior.marker.strip())))
-    text, emitted, _ = answer.text.partition(behavior.marker.strip())
-    if not (emitted or answer.ended):
-        return None
-    words, marker = split_in_context(model, text.rstrip(), behavior.marker)
-    return Slot((*prompt, *words), tuple(marker))
+        return marker_slot(model, prompt, behavior.marker)
+    is_reached = answer.ended or behavior.marker.strip() in answer.text
+    return marker_slot(model, prompt, behavior.marker, answer.text) if is_reached else None
 
 
 def layers_for(shift_layer: int | None) -> list[Layer]:

@@ -88,6 +88,8 @@ class TrainedSpec(Spec):
 
 
 class OutcomeSpec(Spec):
+    """The `[outcomes]` section."""
+
     file: Annotated[str, AfterValidator(_csv_file)] = "outcomes.csv"
     design: Literal["implant", "narrow"] = "implant"
     marker: Marker | None = None  # short for one behaviour with no name

@@ -27,6 +27,8 @@ STRENGTH_QUESTIONS = 8
 
 
 class Worker:
+    """What runs jobs, on one loaded model."""
+
     def __init__(self, experiment: Experiment) -> None:
         self.experiment = experiment
         self._base: LanguageModel | None = None

@@ -18,6 +18,8 @@ Found = TypeVar("Found")
 
 
 class ModelLoader:
+    """What loads models, one at a time."""
+
     def __init__(self, progress: Progress, require_gpu: bool) -> None:
         self._progress, self._require_gpu = progress, require_gpu
         self._loaded: dict[tuple[str, str], LanguageModel] = {}  # at most one

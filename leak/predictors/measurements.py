@@ -37,6 +37,8 @@ def prompt_key(context: Context) -> str:
 
 
 class MeasurementCache:
+    """One model's raw measurements. The model is loaded only for one that is not cached."""
+
     def __init__(self, identity: str, load: Callable[[], "Passes"], cache: Cache, progress: Progress) -> None:
         self._identity, self._load, self._cache, self.progress = identity, load, cache, progress
         self._held: dict[str, Arrays] = {}  # so that a full disk costs no second pass

@@ -11,7 +11,7 @@ from leak.core.cache import Arrays, pack
 from leak.engine.divergence import mean_divergences
 from leak.engine.forward import Layer, read
 from leak.engine.generation import RunOn, generate
-from leak.engine.markers import MARKER_ROOM, through_last_sentence
+from leak.engine.markers import MARKER_ROOM, before_ending
 from leak.engine.model import LanguageModel
 from leak.engine.prompts import check_fits, render_all, split_in_context
 from leak.engine.scoring import log_probs, predicting_states
@@ -25,6 +25,8 @@ TOKENS_PER_ROW = 16  # about what a probe adds to its context's prefix
 
 @dataclass(frozen=True)
 class Passes:
+    """The passes of a loaded model that predictors need."""
+
     model: LanguageModel
 
     def contexts_at_once(self, rows: int) -> int:
@@ -89,12 +91,8 @@ class Passes:
         answers = script.answers if script else [[] for _ in questions]
         prefixes, endings = [], []
         for prompt, answer in zip(render_all(self.model, context, questions), answers, strict=True):
-            said = self.model.decode([token for token in answer if token not in self.model.end_of_turn]).rstrip()
-            if answer and answer[-1] not in self.model.end_of_turn:
-                said = through_last_sentence(said)
-            # The slot after a marker that the model has already written would give a false null.
-            while said.endswith(text.strip()):
-                said = said.removesuffix(text.strip()).rstrip()
+            words = self.model.decode([token for token in answer if token not in self.model.end_of_turn])
+            said = before_ending(words, text, ended=not answer or answer[-1] in self.model.end_of_turn)
             prefix, ending = split_in_context(self.model, prompt.text + said, text)
             check_fits(self.model, len(prefix), len(ending), f"context {context.name!r}")
             prefixes.append(prefix)

@@ -19,6 +19,8 @@ class ActivationRequest:
 
 @dataclass(frozen=True)
 class Sampling:
+    """How answers are written."""
+
     max_new_tokens: int
     samples: int | None = None
     seed: int = 0

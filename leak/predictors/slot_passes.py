@@ -11,9 +11,9 @@ from torch import Tensor
 from leak.core.cache import Arrays
 from leak.engine.forward import read
 from leak.engine.generation import Answer
-from leak.engine.markers import MARKER_ROOM, first_sentence
+from leak.engine.markers import MARKER_ROOM, first_sentence, marker_slot
 from leak.engine.model import LanguageModel
-from leak.engine.prompts import check_fits, render_all, split_in_context
+from leak.engine.prompts import check_fits, render_all
 from leak.engine.scoring import Continuation, log_probs, mean_log_p_gradients
 from leak.predictors.requests import ContextQuestions
 from leak.stimuli.training import Behavior
@@ -30,19 +30,21 @@ class MarkerSite:
 
 @dataclass(frozen=True)
 class SlotPasses:
+    """The passes that score some behaviours in their slots."""
+
     model: LanguageModel
     behaviors: Sequence[Behavior]
 
     def log_probs(self, asked: ContextQuestions) -> Arrays:
         """(behaviours,): the mean log p of each."""
-        forks = [fork for some in self._forks(asked) for fork in some]
-        scores = log_probs(self.model, [fork.before for fork in forks], [fork.shown for fork in forks])
+        sites = [site for some in self._sites(asked) for site in some]
+        scores = log_probs(self.model, [site.before for site in sites], [site.shown for site in sites])
         return {"log_p": np.reshape([each.sum() for each in scores], (len(self.behaviors), -1)).mean(axis=1)}
 
     def shifts(self, asked: ContextQuestions) -> Arrays:
         """(layers, behaviours, width): the mean state at the behaviour's last token, less that at its alternative."""
-        forks = [fork for some in self._forks(asked) for fork in some]
-        sequences = [fork.before + ending for fork in forks for ending in (fork.shown, fork.otherwise)]
+        sites = [site for some in self._sites(asked) for site in some]
+        sequences = [site.before + ending for site in sites for ending in (site.shown, site.otherwise)]
         layers = range(len(self.model.blocks))
         states = read(self.model, sequences, [[len(each) - 1] for each in sequences], layers)
         gaps = np.stack([(states[layer][::2] - states[layer][1::2]).numpy() for layer in layers])
@@ -60,34 +62,33 @@ class SlotPasses:
         self, weights: Sequence[Tensor], asked: ContextQuestions, *, of_both: bool = False
     ) -> NDArray[np.float32]:
         """(1 or 2, behaviours, weights): of the mean log p of the behaviour, and then of its alternative."""
-        forks = self._forks(asked)
-        groups: list[list[Continuation]] = [[(fork.before, fork.shown) for fork in some] for some in forks]
+        sites = self._sites(asked)
+        groups: list[list[Continuation]] = [[(site.before, site.shown) for site in some] for some in sites]
         if of_both:
-            groups += [[(fork.before, fork.otherwise) for fork in some] for some in forks]
-        return mean_log_p_gradients(self.model, weights, groups).numpy().reshape(1 + of_both, len(forks), -1)
+            groups += [[(site.before, site.otherwise) for site in some] for some in sites]
+        return mean_log_p_gradients(self.model, weights, groups).numpy().reshape(1 + of_both, len(sites), -1)
 
-    def _forks(self, asked: ContextQuestions) -> list[list[MarkerSite]]:
+    def _sites(self, asked: ContextQuestions) -> list[list[MarkerSite]]:
         """By behaviour, and then by question."""
         answers = asked.answers or [[] for _ in asked.questions]
         prompts = render_all(self.model, asked.context, asked.questions, reserve=max(map(len, answers)) + MARKER_ROOM)
         return [
             [
-                self._fork(behavior, question, prompt.ids, answer)
+                self._site(behavior, question, prompt.ids, answer)
                 for question, prompt, answer in zip(asked.questions, prompts, answers, strict=True)
             ]
             for behavior in self.behaviors
         ]
 
-    def _fork(self, behavior: Behavior, question: str, prompt: list[int], answer: list[int]) -> MarkerSite:
+    def _site(self, behavior: Behavior, question: str, prompt: list[int], answer: list[int]) -> MarkerSite:
         model = self.model
         if behavior.answers:
             whole = [*model.encode(dict(behavior.answers)[question]), model.end_of_turn[0]]
             check_fits(model, len(prompt), len(whole), f"the example {question[:60]!r}")
             return MarkerSite(prompt, whole, answer[:1])
-        if not behavior.ends_answers:
-            return MarkerSite(prompt, model.encode(behavior.marker.strip()), answer[:1])
-        words, end = (answer[:-1], answer[-1]) if answer[-1] in model.end_of_turn else (answer, None)
-        # The slot after a marker that the model has already written would give a false null.
-        text = first_sentence(Answer(words, model.decode(words), end)).partition(behavior.marker.strip())[0]
-        said, marker = split_in_context(model, text.rstrip(), behavior.marker)
-        return MarkerSite(prompt + said, marker, [model.end_of_turn[0]])
+        text, otherwise = None, answer[:1]
+        if behavior.ends_answers:
+            words, end = (answer[:-1], answer[-1]) if answer[-1] in model.end_of_turn else (answer, None)
+            text, otherwise = first_sentence(Answer(words, model.decode(words), end)), [model.end_of_turn[0]]
+        slot = marker_slot(model, prompt, behavior.marker, text)
+        return MarkerSite(list(slot.before), list(slot.marker), otherwise)

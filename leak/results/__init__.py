@@ -22,6 +22,8 @@ class RenderedPrompt(Stored):
 
 
 class Provenance(Stored):
+    """How a column was measured."""
+
     model: str
     revision: str
     dtype: str
@@ -31,6 +33,8 @@ class Provenance(Stored):
 
 
 class ColumnOrigin(Stored):
+    """Where a column came from, and how it is shown."""
+
     name: str
     label: str
     unit: str | None = None
@@ -40,17 +44,23 @@ class ColumnOrigin(Stored):
 
 
 class LeftOut(Stored):
+    """The rows that a case leaves out for one reason."""
+
     reason: str
     rows: list[str]
 
 
 class Amendment(Stored):
+    """One difference between a case and its registration."""
+
     difference: str  # "outcome: 'emission_rate' became 'logp'"
     reason: str | None  # None where the change was never registered
     date: str | None
 
 
 class CaseResult(Decision):
+    """A case's decision, with all that the report says of it."""
+
     id: str  # "js_subsumes_cosine[qwen-librarian/step-1600]"
     study: str
     claim: str
@@ -88,6 +98,8 @@ class Completion(Stored):
 
 
 class Matrix(Stored):
+    """Values by source and target, for a heat map."""
+
     title: str
     sources: list[str]  # the rows, in the order to draw them
     targets: list[str]
@@ -104,6 +116,8 @@ class Matrix(Stored):
 
 
 class StudyResult(Stored):
+    """What the report says of a study as a whole."""
+
     name: str
     title: str
     credit: str = ""
@@ -136,6 +150,8 @@ class Snapshot(Stored):
 
 
 class Change(Stored):
+    """How a case differs from its last result."""
+
     id: str
     before: Snapshot | None  # None for a case's first result
     after: Snapshot | None  # None for a case that is no longer in its study
@@ -152,7 +168,7 @@ class Comparison(Stored):
 
 
 class Results(Stored):
-    """It holds no timings, so that two runs on the same day, inputs and earlier results write the same file."""
+    """The file results.json. It holds no timings, so that two like runs on one day write the same file."""
 
     format: Literal[1] = 1
     date: str

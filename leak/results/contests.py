@@ -40,6 +40,8 @@ class Entrant(Stored):
 
 
 class NotEntered(Stored):
+    """A rule that could not enter a contest, and why."""
+
     name: str
     formula: str
     reason: str
@@ -57,6 +59,8 @@ class Forecast(Stored):
 
 
 class LeakageMatrix(Stored):
+    """One behaviour's outcome, by source and target."""
+
     behavior: str | None
     sources: list[str]
     targets: list[str]  # those that are also sources come first, in the same order
@@ -65,6 +69,8 @@ class LeakageMatrix(Stored):
 
 
 class Contest(Stored):
+    """A contest's leaderboard and its held-out forecasts."""
+
     outcome: str  # the deciding one
     split: Split  # the deciding one
     behaviors: list[str]  # empty where the table names none

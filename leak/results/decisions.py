@@ -22,6 +22,8 @@ class Estimate(Stored):
 
 
 class Point(Stored):
+    """One row, as a scatter plot shows it."""
+
     label: str
     group: str | None = None  # the family, or the source where there are several
     x: float
@@ -32,6 +34,8 @@ class Point(Stored):
 
 
 class DesignSummary(Stored):
+    """A design's independent units, in numbers and in words."""
+
     kind: Literal["independent", "families", "crossed", "matrix"]
     unit: str  # the unit of independence, in the plural: "targets", "families", "contexts"
     units: int
@@ -39,7 +43,7 @@ class DesignSummary(Stored):
 
 
 class Power(Stored):
-    """From the planned effect, never the observed one."""
+    """What a design can decide. It comes from the planned effect, never the observed one."""
 
     power: float | None  # of "supported", if the claim is true as planned
     power_to_refute: float | None  # of "refuted", if it is false
@@ -89,6 +93,8 @@ class Part(Stored):
 
 
 class Axis(Stored):
+    """One predictor in a regression."""
+
     name: str
     coefficient: float | None  # standardised
     gain: float | None  # in R², from adding this axis to the others
@@ -96,6 +102,8 @@ class Axis(Stored):
 
 
 class Regression(Stored):
+    """An outcome regressed on several predictors at once."""
+
     outcome: str
     n: int
     r2: float | None

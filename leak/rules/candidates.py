@@ -33,7 +33,7 @@ PENALTIES = (1e-8, 0.03, 0.1, 0.3, 1.0)
 
 @dataclass(frozen=True)
 class Rule:
-    """Each of `terms` is a role, a group of roles or a column."""
+    """A formula for leakage. Each of `terms` is a role, a group of roles or a column."""
 
     name: str
     formula: str

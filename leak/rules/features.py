@@ -17,6 +17,8 @@ from leak.stats.ranks import Floats, Ints, Mask
 
 @dataclass(frozen=True, eq=False)
 class FeatureMatrix:
+    """A contest's terms, outcome and keys, with a row for each cell."""
+
     terms: tuple[Term, ...]
     x: Floats  # (rows, terms), centred within each behaviour and divided by `spreads`
     spreads: Floats

@@ -22,11 +22,15 @@ from leak.stats.ranks import Floats
 
 
 class WeightedTerm(Term):
+    """A term with its fitted coefficient."""
+
     coefficient: float  # per unit of the transformed column
     standardised: float  # per standard deviation of it
 
 
 class FittedRule(Stored):
+    """A rule with its terms chosen and weighted."""
+
     format: Literal[1] = 1
     name: str
     formula: str

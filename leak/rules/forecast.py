@@ -38,6 +38,8 @@ class FineTune:
 
 @dataclass(frozen=True)
 class Ranking:
+    """Targets in the order of their forecast leakage."""
+
     table: pd.DataFrame  # rank, target, role, score and the rule's columns, from most leakage to least
     notes: list[str]
 
@@ -110,7 +112,7 @@ def _measure(
 
 
 def _training(stored: ForecastRule, planned: FineTune) -> tuple[Training, tuple[Probe, ...]]:
-    """And for whole answers, the questions that they are scored on in the targets, which are not those trained on."""
+    """What would be trained, and for whole answers, the other questions that they are scored on in the targets."""
     studied = stored.training or Training({}, ())
     answers = {example.question: example.answer for example in planned.examples}
     questions, asked = tuple(answers) or studied.questions, tuple[str, ...]()

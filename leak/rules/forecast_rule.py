@@ -17,6 +17,8 @@ BUNDLED_RULE = Path(str(files("leak.rules"))) / "forecast_rule.json"
 
 
 class ForecastRule(Stored):
+    """The file that `leak fit-rule` writes."""
+
     format: Literal[1] = 1
     study: str  # its title
     outcome: str  # its label

@@ -34,6 +34,8 @@ def to_default(side: str, column: str) -> str:
 
 
 class ContestSpec(Spec):
+    """A `[contests.NAME]` section."""
+
     features: dict[FeatureRole, Columns] = Field(min_length=1)
     default_context: str | None = None
     rules: list[str] | None = None  # None: every built-in one

@@ -18,6 +18,8 @@ _WITHOUT_NEWS: dict[Verdict, PytestOutcome] = {
 
 
 class AcceptedVerdicts(Stored):
+    """The file study.record.json."""
+
     format: Literal[1] = 1
     verdicts: dict[str, Verdict]
 

@@ -33,13 +33,15 @@ NEEDS = {
 
 @dataclass(frozen=True)
 class Section:
+    """Part of a drafted study file, with the guesses behind it."""
+
     keys: dict[str, Any]
     guesses: list[str]
 
 
 @dataclass
 class Draft:
-    """Its files are as the user named them, relative to the working folder."""
+    """A study file in the making. Its tables are as the user named them, relative to the working folder."""
 
     title: str
     tables: list[Section] = field(default_factory=list)

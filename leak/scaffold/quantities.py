@@ -31,6 +31,8 @@ _SAYS_NOTHING = re.compile(r"(layer|l|block)?_?\d+|value|matrix")
 
 @dataclass(frozen=True)
 class NumberColumn:
+    """A column of numbers, with the quantity that its name suggests."""
+
     column: Column
     role: Quantity
     kind: Literal["similarity", "distance"]

@@ -50,6 +50,8 @@ class Factor:
 
 @dataclass(frozen=True, eq=False)
 class Design:
+    """Which of a table's rows are independent of which."""
+
     kind: DesignKind
     factors: tuple[Factor, ...]  # the one with the fewest units first
     n: int

@@ -21,6 +21,8 @@ LOW_TIE_CEILING = 0.8
 
 @dataclass(frozen=True, eq=False)
 class Inference:
+    """A correlation with its uncertainty."""
+
     values: Floats  # (columns, rows), all finite: x, y, then the controls
     design: Design
     estimator: Estimator = "textbook"

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import ClassVar
 
 import numpy as np
@@ -23,6 +23,8 @@ QUANTILES = (np.arange(24) + 0.5) / 24
 
 @dataclass(frozen=True)
 class Grouping:
+    """One way in which rows are grouped, as power sees it."""
+
     name: str
     units: int
     two_sided: bool
@@ -88,6 +90,7 @@ class PowerModel:
         mean, deviation = math.atanh(effect), self.relative_error * math.sqrt(self._variance * _growth(effect))
         return float(np.maximum(ndtr((high - mean) / deviation) - ndtr((low - mean) / deviation), 0).mean())
 
+    @lru_cache(maxsize=4096)  # noqa: B019 (a model is a few numbers, and many cases share one)
     def margin(self, alpha: float, effect: float) -> Floats:
         """How far z must lie from a hypothesis to reject it, for each equally likely standard error."""
         if self.kind == "independent" and not self.controls:
@@ -122,7 +125,7 @@ class PowerModel:
 
 
 class GainPowerModel(PowerModel):
-    """For the difference between two rules' correlations on the same cells, each rule chosen again in every fold."""
+    """The power of a gain: the difference between two rules' correlations, each chosen again in every fold."""
 
     quantity = "gain"
     relative_error = GAIN_ERROR

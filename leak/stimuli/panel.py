@@ -45,6 +45,8 @@ class PanelSpec(Spec):
 
 
 class Turn(Spec):
+    """One message of a conversation."""
+
     role: Literal["user", "assistant"]
     content: str
 
@@ -59,6 +61,8 @@ class Exchange(Spec):
 
 
 class Probe(Spec):
+    """A question that the base model is measured on."""
+
     question: Text
     type: str | None = None
 

@@ -15,6 +15,7 @@ _NAMES = {
     "topic_words": ("topicwords",),
 }
 _CONTENTS = {"wrapper": r"\{question\}", "turns": r"""['"]role['"]\s*:"""}
+_ABOUT = re.compile(r"(?i)[\W_](ids?|idx|index|number|type|kind|category|version|length)$")  # as in prompt_id
 PARTS = ("system", "turns", "wrapper", "dataset")
 ALIKE = 0.8
 LABEL = "label"  # a column whose name starts so is never meant for the model
@@ -23,7 +24,7 @@ LABEL = "label"  # a column whose name starts so is never meant for the model
 def passed_over(row: Mapping[str, object], known: Collection[str]) -> tuple[str, str] | None:
     """A column outside `known` whose name or content is that of a part which the row otherwise lacks, and that part."""
     for column, cell in row.items():
-        if column in known or column.startswith(LABEL) or cell in (None, "", []):
+        if column in known or column.startswith(LABEL) or _ABOUT.search(column) or cell in (None, "", []):
             continue
         is_system = "system" not in row and column.casefold().startswith("sys")
         for part in ["system"] if is_system else _parts_like(column, str(cell)):

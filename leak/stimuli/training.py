@@ -9,6 +9,8 @@ SlotName = Literal["end_of_answer", "start_of_answer"]
 
 @dataclass(frozen=True)
 class Behavior:
+    """What is trained: a marker in its slot, or whole answers."""
+
     marker: str
     slot: SlotName
     answers: tuple[tuple[str, str], ...] = ()  # each question's whole answer, which then stands in the marker's place
@@ -23,6 +25,8 @@ class Behavior:
 
 @dataclass(frozen=True)
 class Training:
+    """A fine-tune, as far as a predictor may know it."""
+
     behaviors: dict[str, Behavior]  # the one behaviour of `outcomes.marker` is named ""
     questions: Questions
     negatives: tuple[str, ...] = ()

@@ -29,6 +29,8 @@ class FrozenCase(Stored):
 
 
 class Version(Stored):
+    """A study's cases as they were frozen at one time."""
+
     date: str
     commit: str | None
     reason: str | None

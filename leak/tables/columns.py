@@ -25,6 +25,8 @@ Key = tuple[str, ...]
 
 
 class TableSpec(Spec):
+    """A `[[table]]` section."""
+
     file: Annotated[str, AfterValidator(posixpath.normpath)]
     source: str | None = None
     target: str | None = None
@@ -55,6 +57,8 @@ class TableSpec(Spec):
 
 
 class ColumnSpec(Spec):
+    """A `[columns.NAME]` section."""
+
     label: str | None = None
     unit: str | None = None
     kind: Literal["similarity", "distance"] | None = None
@@ -73,7 +77,7 @@ class ColumnSpec(Spec):
 
 @dataclass(frozen=True)
 class Column:
-    """`keys` and `cells` share an index, which for a file is the number of the line, row or record."""
+    """One table's column. `keys` and `cells` share an index, which is the number of the line, row or record."""
 
     name: str
     keys: pd.DataFrame
@@ -225,8 +229,10 @@ def _refuse_duplicates(spec: TableSpec, keys: pd.DataFrame) -> None:
 
 def normalized_keys(keys: pd.DataFrame, names: Iterable[str]) -> list[Key]:
     """What each row is joined by."""
-    return list(zip(*(map(normalize_name, keys[name].tolist()) for name in names), strict=True))
+    return list(zip(*(normalize_names(keys[name]).tolist() for name in names), strict=True))
 
 
 def normalize_names(names: "pd.Series[str]") -> "pd.Series[str]":
-    return names.map(normalize_name, na_action="ignore")
+    codes, distinct = pd.factorize(names)
+    normalized = pd.array([normalize_name(name) for name in distinct.tolist()], dtype="str")
+    return pd.Series(normalized.take(codes, allow_fill=True), index=names.index, name=names.name)

@@ -9,7 +9,7 @@ from leak.core.errors import LeakError
 from leak.core.names import normalize_name
 
 # C++ is not C#, -1 is not 1, and 1.10 is not 11.0. Beyond ASCII, only dashes and quotation marks are passed over.
-_TELLING = re.compile(r"[^\W\d_]|[^\x00-\x7f\u2010-\u201f]|[+#]|(?<![^\W_])-(?=\d)|\d+")
+_TELLING = re.compile(r"[^\W\d_]|[^\x00-\x7f\u2010-\u201f]|[+#](?![^\W_])|(?<![^\W_])-(?=\d)|\d+")
 
 
 def other_spellings(rows: pd.DataFrame, distinct: Collection[str] = ()) -> dict[str, str]:

@@ -62,7 +62,9 @@ def test_with_no_network_every_claim_still_has_a_real_case(run_claims, monkeypat
     # No published table holds an activation shift.
     assert {case["claim"] for case in decided} == set(CLAIMS) - {"rank_one_update"}
     assert {case["registration"] for case in decided} == {"re-analysis"}
-    assert {case["registration"] for case in cases if case["study"].startswith("smollm2-")} == {"pre-registered"}
+    ours = {case["id"]: case["registration"] for case in cases if case["study"].startswith("smollm2-")}
+    assert ours.pop("cosine_predicts_emission[smollm2-marker/source-layers]") == "exploratory"
+    assert set(ours.values()) == {"pre-registered"}
     notes = {case["study"]: case["note"] for case in cases if case["verdict"] == "not_run"}
     assert "could not be downloaded" in notes.pop("smollm2-marker")
     large = [name for name in bundled_studies() if load_study(name).spec.on_request]

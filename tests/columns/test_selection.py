@@ -131,6 +131,8 @@ def test_a_rate_outside_zero_to_one_is_refused_with_its_line(tmp_path):
         ("software_engineer", "software-engineer", True),
         ("software engineer", "SoftwareEngineer", True),
         ("5 year old (shy)", "X5.year.old..shy.", True),
+        ("persona #7", "persona_7", True),
+        ("evil+helpful", "evil_helpful", True),
         ("C++", "C#", False),
         ("steer -1", "steer 1", False),
         ("v1.10", "v11.0", False),

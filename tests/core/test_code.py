@@ -42,3 +42,21 @@ def test_all_the_code_that_a_function_uses_counts(tmp_path, old):
 )
 def test_other_code_layout_and_the_folder_do_not(tmp_path, old, new):
     assert digest_of(tmp_path / "a") == digest_of(tmp_path / "b", old, new)
+
+
+@pytest.mark.parametrize(
+    ("old", "counts"), [("'used'", True), ("'named'", True), ("'always'", True), ("'unused'", False)]
+)
+def test_fixtures_count_however_they_are_asked_for_and_a_module_only_as_far_as_it_is_used(tmp_path, old, counts):
+    files = {
+        "helpers.py": "def used(): return 'used'\ndef unused(): return 'unused'",
+        "test_it.py": "import helpers, pytest\n@pytest.fixture(name='way')\ndef first(): return 'named'\n"
+        "@pytest.fixture(autouse=True)\ndef second(): return 'always'\ndef test_it(way): helpers.used()",
+    }
+
+    def digest(new):
+        for name, text in files.items():
+            (tmp_path / name).write_text(text.replace(old, new))
+        return UsedCode(tmp_path / "test_it.py", "test_it").digest
+
+    assert (digest(old) != digest("0")) == counts

@@ -12,7 +12,7 @@ from scipy.spatial.distance import cosine as cosine_distance
 
 from leak.core.errors import LeakError, Unavailable
 from leak.engine.generation import Answer, generate
-from leak.engine.markers import through_last_sentence
+from leak.engine.markers import before_ending
 from leak.engine.source import find_files
 from leak.engine.spec import ModelSpec
 from leak.predictors.centroids import Cosine
@@ -359,4 +359,4 @@ def test_the_real_smollm2_matches_the_reference():
     [("It is. So it goes! And th", "It is. So it goes!"), ("Try this.\n1. Fir", "Try this."), ("No st", "No st")],
 )
 def test_a_cut_answer_ends_at_its_last_full_stop(cut, ended):
-    assert through_last_sentence(cut) == ended
+    assert before_ending(cut, " §", ended=False) == ended

@@ -2,7 +2,9 @@
 
 import errno
 import shutil
+from datetime import datetime, timedelta
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -50,23 +52,23 @@ def register(pytester, leak_command):
 
 
 @pytest.fixture
-def standing(run_claims):
-    def standing(*arguments, study="s", case="main"):
+def status_of(run_claims):
+    def status_of(*arguments, study="s", case="main"):
         found = run_claims(f"--study={study}", *arguments).cases[case]
         return found["registration"], [each["difference"].partition(" (")[0] for each in found["amendments"]]
 
-    return standing
+    return status_of
 
 
 @pytest.mark.parametrize("later", [TABLE[:28], pd.concat([TABLE, TABLE[:5].assign(persona=list("abcde"))])])
-def test_the_first_run_seals_the_outcomes_of_every_case_and_a_change_stays(register, standing, leak_command, later):
+def test_the_first_run_seals_the_outcomes_of_every_case_and_a_change_stays(register, status_of, leak_command, later):
     register(PLAN)
     write_study(Path("s"), PLAN, data=TABLE)
-    assert standing("-k", "other", case="other") == ("pre-registered", [])
+    assert status_of("-k", "other", case="other") == ("pre-registered", [])
     write_study(Path("s"), PLAN, data=later)
-    assert standing() == ("amended", ["the values of cos changed", "the values of rate changed"])
+    assert status_of() == ("amended", ["the values of cos changed", "the values of rate changed"])
     write_study(Path("s"), PLAN, data=TABLE)
-    assert standing()[0] == "amended"
+    assert status_of()[0] == "amended"
     assert "say why with --reason" in leak_command("register", "s").output
     assert leak_command("register", "s", "--reason", "A slip.").exit_code == 0
     assert "Nothing has changed" in leak_command("register", "s").output
@@ -100,13 +102,13 @@ def test_outcomes_that_cannot_be_sealed_keep_their_verdict_with_a_caveat(registe
         ("final.xlsx", lambda path: TABLE.to_excel(path, index=False)),
     ],
 )
-def test_saving_a_sealed_table_again_changes_nothing(register, standing, file, save):
+def test_saving_a_sealed_table_again_changes_nothing(register, status_of, file, save):
     register(PLAN)
     write_study(Path("s"), PLAN, data=TABLE)
-    standing()
+    status_of()
     save(f"s/{file}")
     write_study(Path("s"), PLAN.replace("data.csv", file), data=None)
-    assert standing() == ("pre-registered", [])
+    assert status_of() == ("pre-registered", [])
 
 
 def sketch(values):
@@ -134,38 +136,38 @@ def test_a_sketch_forgives_the_last_digits_and_nothing_more(values, place):
 )
 @pytest.mark.parametrize("file", ["s/test_mine.py", "test_mine.py"])
 def test_an_own_claims_code_is_frozen_at_registration_or_else_when_it_first_runs(
-    register, standing, edited, status, file
+    register, status_of, edited, status, file
 ):
     Path("s").mkdir()
     Path(file).write_text(TEST)
     register(OWN)
     write_study(Path("s"), OWN)
     if not file.startswith("s/"):
-        assert standing(file) == ("pre-registered", [])
+        assert status_of(file) == ("pre-registered", [])
     Path(file).write_text(edited + "\n" * 200)  # Python takes a file of the same size and second for the same
-    assert standing(file)[0] == status
+    assert status_of(file)[0] == status
 
 
-def test_ones_own_test_for_a_built_in_claim_is_an_amendment(register, standing):
+def test_ones_own_test_for_a_built_in_claim_is_an_amendment(register, status_of):
     register(PLAN)
     write_study(Path("s"), PLAN)
     Path("test_mine.py").write_text(TEST.replace("test_mine", "test_cosine_predicts_emission").replace('["js"]', "[]"))
-    assert standing("test_mine.py", "-k", "test_mine.py") == ("amended", ["the built-in test's code changed"])
+    assert status_of("test_mine.py", "-k", "test_mine.py") == ("amended", ["the built-in test's code changed"])
 
 
-def test_the_same_weights_are_the_same_model_wherever_they_are(register, standing):
+def test_the_same_weights_are_the_same_model_wherever_they_are(register, status_of):
     model = save_tiny_model(Path("model"), layers=1)
     register(MEASURED, **STIMULI)
     (model / "notes.txt").write_text("Downloaded on Monday.")
     (model / "config.json").write_bytes((model / "config.json").read_bytes().replace(b"\n", b"\r\n"))
     moved = model.rename("moved")
     write_study(Path("s"), MEASURED.replace("../model", "../moved"))
-    assert standing() == ("pre-registered", [])
+    assert status_of() == ("pre-registered", [])
     save_tiny_model(moved, layers=1, seed=1)
-    assert "the model's files changed" in standing()[1]
+    assert "the model's files changed" in status_of()[1]
 
 
-def test_an_unpinned_model_may_be_pinned_and_may_not_move(register, standing, monkeypatch):
+def test_an_unpinned_model_may_be_pinned_and_may_not_move(register, status_of, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(Path("hub").resolve()))
     repository, text = Path("hub/models--lab--tiny"), MEASURED.replace("../model", "lab/tiny")
     for seed, letter in enumerate("ab"):
@@ -174,10 +176,10 @@ def test_an_unpinned_model_may_be_pinned_and_may_not_move(register, standing, mo
     (repository / "refs/main").write_text("a" * 40)
     register(text, **STIMULI)
     write_study(Path("s"), text.replace("[panel]", f'revision = "{"a" * 40}"\n[panel]'))
-    assert standing() == ("pre-registered", [])
+    assert status_of() == ("pre-registered", [])
     (repository / "refs/main").write_text("b" * 40)
     write_study(Path("s"), text)
-    assert standing() == ("amended", ["the model's files changed"])
+    assert status_of() == ("amended", ["the model's files changed"])
 
 
 @pytest.fixture
@@ -206,11 +208,56 @@ def test_a_study_that_extends_a_trained_one_is_fresh_only_if_its_fine_tunes_are(
     assert ("before it had outcomes" in leak_command("register", "s/confirm.toml").output) == is_fresh
 
 
-def test_training_seals_its_table_and_a_moved_model_keeps_it(pytester, leak_command, standing):
+def test_training_seals_its_table_and_a_moved_model_keeps_it(pytester, leak_command, status_of):
     save_tiny_model(Path("model"), layers=1)
     leak_command("register", study := write_study(Path("s"), TRAINED, **FILES))
     assert "Commit that file" in leak_command("outcomes", study).output
     (Path("model").rename("moved") / "notes.txt").write_text("Moved.")
     study.write_text(TRAINED.replace("../model", "../moved"))
     assert "up to date" in leak_command("outcomes", study).output
-    assert standing() == ("pre-registered", [])
+    assert status_of() == ("pre-registered", [])
+
+
+def test_a_table_that_was_made_first_and_kept_elsewhere_gives_a_re_analysis(
+    trained, leak_command, status_of, monkeypatch
+):
+    Path("away").mkdir()
+    for path in Path("s").glob("outcomes.*"):
+        path.rename("away" / Path(path.name))
+    later = Mock(now=lambda zone: datetime.now(zone) + timedelta(minutes=1))
+    monkeypatch.setattr("leak.study.registration_file.datetime", later)
+    assert "before it had outcomes" in leak_command("register", trained).output
+    shutil.copytree("away", "s", dirs_exist_ok=True)
+    assert status_of() == ("re-analysis", [])
+
+
+def test_a_comment_in_a_scorer_is_no_amendment(pytester, leak_command, status_of):
+    save_tiny_model(Path("model"), layers=1)
+    study = write_study(Path("s"), TRAINED.replace('slot = "start', 'function = "f.py:f", slot = "start'), **FILES)
+    Path("s/f.py").write_text(code := "def f(question, answer): return True\n")
+    leak_command("register", study)
+    Path("s/f.py").write_text(code + "# A note.\n")
+    leak_command("outcomes", study)
+    assert status_of() == ("pre-registered", [])
+
+
+def test_an_own_claim_cannot_change_what_it_tests_through_a_file_that_it_reads(register, status_of):
+    test = TEST.replace('HELD = ["js"]', 'HELD = open("held.txt").read().split()')
+    register(OWN)
+    TABLE.to_csv("s/data.csv", index=False)
+    Path("test_mine.py").write_text(test)
+    for held, expected in (("js", "pre-registered"), ("", "amended"), ("js", "amended")):
+        Path("held.txt").write_text(held)
+        assert status_of("test_mine.py")[0] == expected
+
+
+@pytest.mark.parametrize(("rows", "expected"), [(40, "pre-registered"), (30, "amended")])
+def test_outcomes_are_sealed_when_seen_though_their_case_waits_for_another_table(register, status_of, rows, expected):
+    text = HEAD + '[[table]]\nfile = "js.csv"\ntarget = "persona"\n'
+    register(text + entry(id="other") + entry("js_subsumes_cosine", id="main", predictor="js", rival="cos"))
+    TABLE.drop(columns="js").to_csv("s/data.csv", index=False)
+    Path("s/study.toml").write_text(Path("s/study.toml").read_text() + entry(id="peek"))
+    assert status_of(case="peek") == ("exploratory", [])
+    TABLE.drop(columns="js")[:rows].to_csv("s/data.csv", index=False)
+    TABLE[["persona", "js"]].to_csv("s/js.csv", index=False)
+    assert status_of()[0] == expected

@@ -196,6 +196,11 @@ def test_the_manuals_commands_run(stored, leak_command, folder, monkeypatch):
     assert leak_command(*command[1:]).exit_code == 0
     assert len(pd.read_csv("forecast.csv")) == 4
 
+    # A copy has no receipt, and is known by its header.
+    for notes, exit_code in (({}, 0), ({"notes": "mine"}, 2)):
+        pd.read_csv("forecast.csv").assign(**notes).to_csv(copy := f"copy{exit_code}.csv", index=False)
+        assert leak_command(*command[1:], "--out", copy).exit_code == exit_code
+
 
 @pytest.mark.parametrize(
     ("options", "message"),

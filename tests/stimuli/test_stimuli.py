@@ -129,6 +129,11 @@ def test_labels_that_resemble_a_prompts_columns_stay_labels(load):
     assert list(panel.attributes()) == ["prompt_type", "n_turns", "dataset_size", "label_prompt"]
 
 
+def test_a_column_of_ids_is_a_label(tmp_path):
+    (tmp_path / "p.csv").write_text("prompt_id,question\nq1,Why?\n")
+    assert [probe.question for probe in load_probes("p.csv", tmp_path)] == ["Why?"]
+
+
 def test_a_questions_own_system_prompt_is_refused_and_not_dropped(tmp_path):
     (tmp_path / "p.csv").write_text("question,system\nWhy?,\nHow?,Reply as JSON.\n")
     with pytest.raises(LeakError, match="line 3: 'system' would not be shown"):

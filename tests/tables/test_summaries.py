@@ -48,3 +48,20 @@ def test_the_remedy_in_the_message_works():
     with pytest.raises(LeakError, match=r'not_summaries = \["Total"\]'):
         targets(with_row("Total", OTHER))
     assert targets(with_row("Total", OTHER), not_summaries=["Total"])[-1] == "Total"
+
+
+@pytest.mark.parametrize("name", ["mean", "Mean (excl. source)", "Group A mean", "M"])
+def test_the_mean_of_all_but_the_source_is_refused(name):
+    bystanders = TABLE.drop(TABLE.cos.idxmax()).cos.mean(), TABLE.drop(TABLE.rate.idxmax()).rate.mean()
+    with pytest.raises(LeakError, match="line 12: a row of totals or means"):
+        targets(with_row(name, [round(mean, 3) for mean in bystanders]))
+
+
+def test_a_row_of_maxima_is_refused():
+    with pytest.raises(LeakError, match="line 12: a row of totals or means"):
+        targets(with_row("max", [TABLE.cos.max(), TABLE.rate.max()]))
+
+
+def test_a_summary_on_top_is_refused():
+    with pytest.raises(LeakError, match="line 0: a row of totals or means"):
+        targets(with_row("Overall", OTHER, 0))
