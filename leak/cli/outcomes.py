@@ -37,7 +37,8 @@ def write_outcomes(name: str, *, overwrite: bool, ray: str | None = None, trust_
         table = make_outcomes(experiment, progress, ray=ray)
     sealing = _seal(study)
     for role, rows in table.dropna(subset="emission_rate").groupby("role", sort=False):
-        print(f"{role}: emission {rows.emission_rate.min():.2f} to {rows.emission_rate.max():.2f} in {len(rows)} rows")
+        low, high = (f"{rate:.2f}" for rate in (rows.emission_rate.min(), rows.emission_rate.max()))
+        print(f"{role}: emission {low}" + (f" to {high} in {len(rows)} rows" if len(rows) > 1 else ""))
     print(*outcome_notes(OutcomeTable(experiment)), f"Wrote {experiment.table_path}.", *sealing, sep="\n")
 
 

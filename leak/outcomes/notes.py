@@ -88,14 +88,15 @@ def _seeds(cells: pd.DataFrame) -> Iterator[str]:
 def _answers(experiment: Experiment, behavior: str, rows: pd.DataFrame) -> Iterator[str]:
     set_aside = {name: int(rows[name].sum()) for name in ("errors", "incoherent") if name in rows}
     cut, scored = int(rows.cut.sum()), int(rows.answers.sum()) + sum(set_aside.values())
+    spec = experiment.behaviors[behavior]
     if experiment.run_on(behavior) is not None:
         yield f"{cut} of {scored + cut} answers ran on and still did not reach the marker's slot; no rate counts those."
-    elif cut and experiment.behaviors[behavior].ends_answers:
+    elif cut and spec.ends_answers:
         yield (
             f"{cut} of {scored} answers were cut before the marker's slot, and count as not showing it; "
             'with cut_answers = "run_on" they would run on.'
         )
-    else:
+    elif spec.ends_answers or spec.pattern or spec.function or spec.judge:  # no cap can hide an opening marker
         yield f"{cut} of {scored} answers reached the token cap."
     if any(set_aside.values()):
         yield "The judge failed on {errors} and found {incoherent} incoherent; no rate counts those.".format(
