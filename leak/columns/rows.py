@@ -59,6 +59,16 @@ class Rows:
             for side, names in sides.items()
         }
 
+    @cached_property
+    def own_rows(self) -> list[tuple[str, "pd.Series[bool]"]]:
+        """The rows that are no bystander's, since the target is the source, with the reason."""
+        if not self.has_both_sides:
+            return []
+        return [
+            ("the source's own row is not a bystander", self.keys.source == self.keys.target),
+            ("the target is the same prompt as the source", self.merged_sides["source"] == self.merged_sides["target"]),
+        ]
+
     def totals(self, name: str) -> "pd.Series[float]":
         """Numbers of samples. None were taken where it is 0, so that is a blank."""
         for piece in self._columns.pieces(name):

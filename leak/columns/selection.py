@@ -140,12 +140,7 @@ class Selection:
 
     def _exclusions(self) -> Reasons:
         entry, rows, keys, columns = self._entry, self._rows, self._rows.keys, self._columns
-        if rows.has_both_sides:
-            yield "the source's own row is not a bystander", keys.source == keys.target
-            yield (
-                "the target is the same prompt as the source",
-                rows.merged_sides["source"] == rows.merged_sides["target"],
-            )
+        yield from rows.own_rows
         outcomes = columns.study.spec.outcomes
         if outcomes and "role" not in entry.where and columns.is_in(outcomes.file, entry.outcome):
             yield "a trained negative is not a bystander", rows.labels("role") == "negative"

@@ -1,7 +1,6 @@
 """Predictors made from centroids, which are the mean activations of contexts."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -31,10 +30,6 @@ class CentroidRecipe(ActivationRecipe, ABC):
             raise LeakError('centring leaves nothing of a single prompt; add contexts, or set center = "none"')
         return requests
 
-    def centroids(self, requests: Sequence[ActivationRequest], measurements: MeasurementCache) -> Floats64:
-        """The centroids, as (contexts, width)."""
-        return self.centred(np.stack([measurements.states(each).mean(axis=0, dtype=np.float64) for each in requests]))
-
     def centred(self, means: Floats64) -> Floats64:
         return means - means.mean(axis=0) if self.center == "panel" else means
 
@@ -61,7 +56,7 @@ class CentroidCosine(CentroidRecipe, ABC):
         self.check(panel)
 
         def compute(measurements: MeasurementCache) -> Computed:
-            values, what = self.compare(self.centroids(requests, measurements), panel)
+            values, what = self.compare(self.centred(measurements.means(requests)), panel)
             prompt = measurements.prompt(requests[panel.source_places[0]])
             return Computed(pairs(panel, values), f"{what}. {self.centroid_in_words(panel)}.", prompt)
 
@@ -125,7 +120,7 @@ class CentroidNorm(CentroidRecipe):
         requests = self.centroid_requests(panel)
 
         def compute(measurements: MeasurementCache) -> Computed:
-            norms = np.linalg.norm(self.centroids(requests, measurements), axis=1)
+            norms = np.linalg.norm(self.centred(measurements.means(requests)), axis=1)
             words = f"‖c‖, the length of the {self.side}'s centroid. {self.centroid_in_words(panel)}."
             return Computed(of_side(panel, self.side, norms), words, measurements.prompt(requests[0]))
 

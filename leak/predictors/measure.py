@@ -21,7 +21,7 @@ from leak.predictors.base import BaseRecipe, Computed, Measurement, required
 from leak.predictors.centroids import Cosine
 from leak.predictors.divergences import JS, KL
 from leak.predictors.loader import ModelLoader
-from leak.predictors.measurements import MeasurementCache
+from leak.predictors.measurements import MeasurementCache, prompt_key
 from leak.predictors.own import FIXTURES, OwnFunction, OwnRecipe
 from leak.predictors.saved import SavedCentroids
 from leak.results import Provenance
@@ -126,12 +126,23 @@ class Measurer:
         with error_context("cannot measure centroids: "):
             requests = recipe.requests(panel)
         identity = self._identity(model, folder)
-        measurements = self._measurements(model, folder, identity)
-        if measurements.unmet(requests):
-            with self._working(model, panel, identity):
-                measurements = self._measurements(model, folder, identity)  # another process may have met them
-                measurements.gather(requests)
-        return pd.DataFrame(recipe.centroids(requests, measurements), index=pd.Index(panel.names, name="name"))
+        cache = Cache()
+        key = cache_key(
+            identity,
+            "centroids",
+            [prompt_key(each.context) for each in requests],
+            requests[0].questions,
+            recipe.layer,
+            recipe.position,
+        )
+        if not (entry := cache.load(key)):
+            measurements = self._measurements(model, folder, identity)
+            if measurements.unmet(requests):
+                with self._working(model, panel, identity):
+                    measurements = self._measurements(model, folder, identity)  # another process may have met them
+                    measurements.gather(requests)
+            cache.save(key, entry := {"means": measurements.means(requests)})
+        return pd.DataFrame(recipe.centred(entry["means"].copy()), index=pd.Index(panel.names, name="name"))
 
     def model(self, spec: ModelSpec, *, folder: Path) -> "LanguageModel":
         """The model that measures, so it must not be changed. Under xdist its device is held until `release`."""
@@ -212,6 +223,7 @@ class Measurer:
             *(model and self._identity(model, study.folder), saved and saved.digest, version("leak-claims")),
         )
         cache = Cache()
+        self.release()  # the worker that holds this lock may be waiting for the device
         with cache.lock(key):
             entry = cache.load(key)
             if not entry or changed_files(unpack(entry["files"]), study.folder):

@@ -63,6 +63,10 @@ class MeasurementCache:
         """(questions, width), for a request that has been gathered."""
         return self._entry(self._request_key(request))[str(request.layer)]
 
+    def means(self, requests: Sequence[ActivationRequest]) -> NDArray[np.float64]:
+        """(requests, width): the mean of each one's states."""
+        return np.stack([self.states(request).mean(axis=0, dtype=np.float64) for request in requests])
+
     def prompt(self, request: ActivationRequest) -> RenderedPrompt:
         """The request's first prompt, split around the token that was read."""
         return _prompt(request.context, self._entry(self._request_key(request)))

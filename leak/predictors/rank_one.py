@@ -42,7 +42,7 @@ class RankOne(CentroidRecipe, BehaviorRecipe):
         questions = self.training_questions(required(training)) if self.behavior else ()
 
         def compute(measurements: MeasurementCache) -> Computed:
-            points = self.centroids(requests, measurements)
+            points = self.centred(measurements.means(requests))
             keys, formula, notes = points[sources], "⟨c_s, c_t⟩ / ‖c_s‖²", self.centroid_in_words(panel)
             if self.whiten:
                 cloud = np.concatenate([measurements.states(request) for request in requests], dtype=np.float64)

@@ -13,9 +13,9 @@ from leak.rules.fitting import Fit, FoldSums
 from leak.rules.folds import Folds
 from leak.rules.spec import Candidate
 from leak.rules.sums import CellGrid
-from leak.stats.ranks import Floats, Ints
+from leak.stats.ranks import Floats, Ints, Mask
 
-ENTRIES_PER_BATCH = 20_000  # folds × contexts, so that a batch's arrays stay in the processor's cache
+ENTRIES_PER_BATCH = 40_000  # folds × contexts, so that a batch's arrays stay in the processor's cache
 SUMS_PER_BATCH = 2_000_000
 BEST = ""  # the name of whichever rule a fold's training rows favour
 
@@ -40,10 +40,8 @@ class Forecasts:
 
     def _correlations(self, forecasts: Floats) -> Floats:
         each = []
-        for behavior in range(self.features.behaviors):
-            own = self.features.behavior == behavior
-            scores = np.round(forecasts[:, own], 10)
-            x, y = np.split(_ranks(np.vstack([scores, np.where(np.isnan(scores), np.nan, self.features.y[own])])), 2)
+        for own, y in _outcome_ranks(self.features, len(forecasts)):
+            x = _ranks(np.round(forecasts[:, own], 10))
             xx, yy = np.square(x).sum(axis=1), np.square(y).sum(axis=1)
             each.append((x * y).sum(axis=1) / np.sqrt(np.where(yy > 0, np.maximum(xx, 1e-9) * yy, np.nan)))
         return np.column_stack(each)
@@ -84,7 +82,7 @@ def cross_validate(
     folds, grid = Folds.of(features, split, jackknife=jackknife), CellGrid(features)
     scores = np.full((len(candidates) + 1, 1 + jackknife * features.contexts, len(features.y)), np.nan)
     values = np.full_like(scores[:, 0], np.nan)
-    sums_per_fold = features.behaviors * len(grid.values) ** 2
+    sums_per_fold = len(grid.values) ** 2
     step = max(1, min(ENTRIES_PER_BATCH // features.contexts, SUMS_PER_BATCH // sums_per_fold))
     for start in range(0, len(folds), step):
         training = FoldSums(grid, folds.hidden(slice(start, start + step)))
@@ -97,6 +95,14 @@ def cross_validate(
         values[:, row[replicate == 0]] = made[:, 1, replicate == 0]
     names = [*(each.rule.name for each in candidates), BEST]
     return {name: Forecasts(features, *own) for name, *own in zip(names, scores, values, strict=True)}
+
+
+@lru_cache(maxsize=8)
+def _outcome_ranks(features: FeatureMatrix, replicates: int) -> list[tuple[Mask, Floats]]:
+    """Each behaviour's rows, with their outcomes' ranks in each replicate. Every rule is scored against these."""
+    is_scored = features.scored & ~features.touches[[-1, *range(replicates - 1)]]
+    y, rows = np.where(is_scored, features.y, np.nan), (features.behavior == each for each in range(features.behaviors))
+    return [(own, _ranks(y[:, own])) for own in rows]
 
 
 def _ranks(values: Floats) -> Floats:

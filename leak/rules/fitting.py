@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -35,17 +36,17 @@ class FoldSums:
 
     def __init__(self, grid: CellGrid, hidden: Hidden) -> None:
         self.grid, self.features = grid, grid.features
-        sums, self._sources, self._targets = grid.sums(hidden)
-        counts = sums[:, :, ONE, ONE].round()
+        sums, with_y, self.xx, self._sources, self._targets = grid.training(hidden)
+        counts = sums[:, :, ONE].round()
         self._seen = counts > 0  # (folds, behaviours)
-        self._means = sums[:, :, ONE] * (self._seen / np.maximum(counts, 1))[:, :, None]
-        with_y = sums[:, :, Y] - self._means[:, :, Y, None] * sums[:, :, ONE]
+        self._means = sums * (self._seen / np.maximum(counts, 1))[:, :, None]
+        with_y -= self._means[:, :, Y, None] * sums
         variance = with_y[:, :, Y] / np.maximum(counts, 1)
         spreads = np.sqrt(np.where(self._seen & (variance > 1e-11), variance, 0))
         self._to_z = 1 / np.where(spreads > 0, spreads, np.inf)
 
         self.x_means = self._means[:, :, X:]
-        self.xx: Floats = sums[:, :, X:, X:].sum(axis=1) - sums[:, :, X:, ONE].swapaxes(1, 2) @ self.x_means
+        self.xx -= sums[:, :, X:].swapaxes(1, 2) @ self.x_means
         self.xz: Floats = (with_y[:, :, X:] * self._to_z[:, :, None]).sum(axis=1)
         self.y_means = (grid.y_centres + grid.y_units * self._means[:, :, Y]) * self._seen
         self.y_spreads = grid.y_units * spreads
@@ -119,19 +120,15 @@ class FoldSums:
     def _by_context(self, chosen: Ints) -> tuple[Symmetric, list[Floats]]:
         """What the cells of each context add to the sums of the chosen terms. Each entry is (folds, contexts)."""
         grid, size = self.grid, chosen.shape[1]
-        pairs = [pair for pair in combinations_with_replacement(range(X + size), 2) if pair != (Y, Y)]
+        pairs = [pair for pair in combinations_with_replacement(range(X + size), 2) if pair[1] >= X]
         first, second = np.array(pairs).T
         sums = np.empty((len(pairs), self.features.behaviors, len(chosen), self.features.contexts))
         # Few different choices are ever made, and the folds that make the same one share its products.
         for terms, folds in _grouped(chosen):
             values = grid.values[[ONE, Y, *(X + terms)]]
-            products = values[first] * values[second]
-            own = np.zeros((*sums.shape[:2], len(folds), sums.shape[3]))
-            own[..., grid.sources] = self._by_source(products, folds)
-            own[..., grid.targets] += self._by_target(products * grid.apart, folds)
-            sums[:, :, folds] = own
+            sums[:, :, folds] = self._by_either_side(values[first] * values[second], folds)
 
-        raw = dict(zip(pairs, sums, strict=True))
+        raw = dict(zip([(ONE, ONE), (ONE, Y), *pairs], [*self._counts_and_outcomes, *sums], strict=True))
         places = np.column_stack([np.full((len(chosen), X), [ONE, Y]), X + chosen])
         means = np.take_along_axis(self._means, places[:, None], axis=2).T[..., None]
         about_mean = {i: raw[ONE, i] - means[i] * raw[ONE, ONE] for i in range(X, X + size)}
@@ -143,12 +140,31 @@ class FoldSums:
         own_xx = {(i - X, j - X): centred(i, j, self._seen.astype(float)) for i, j in pairs if i >= X}
         return own_xx, [centred(Y, j, self._to_z) for j in about_mean]
 
+    @cached_property
+    def _counts_and_outcomes(self) -> Floats:
+        return self._by_either_side(self.grid.values[:X], np.arange(len(self.xx)))
+
+    @cached_property
+    def _sides_are_alike(self) -> bool:
+        return self.grid.sources == self.grid.targets and np.array_equal(self._sources, self._targets)
+
+    def _by_either_side(self, cells: Floats, folds: Ints) -> Floats:
+        """From (..., sources, targets) to (..., folds, contexts): the sum over each context's training cells."""
+        if self._sides_are_alike:
+            return self._by_target(cells + cells.swapaxes(-1, -2) * self.grid.apart, folds)
+        sums = np.zeros((*cells.shape[:-2], len(folds), self.features.contexts))
+        sums[..., self.grid.sources] = self._by_source(cells, folds)
+        sums[..., self.grid.targets] += self._by_target(cells * self.grid.apart, folds)
+        return sums
+
     def _by_source(self, cells: Floats, folds: Ints) -> Floats:
         """From (..., sources, targets) to (..., folds, sources): the sum over each source's training cells."""
         return np.asarray((self._targets[folds] @ cells.swapaxes(-1, -2)) * self._sources[folds])
 
     def _by_target(self, cells: Floats, folds: Ints) -> Floats:
-        return np.asarray((self._sources[folds] @ cells) * self._targets[folds])
+        sums: Floats = self._sources[folds] @ cells
+        sums *= self._targets[folds]
+        return sums
 
     def _learned_effects(self, fit: Fit, offsets: Floats, fold: Ints, row: Ints) -> Floats:
         """The mean residual of each cell's source, plus that of its target once the sources' are taken out."""

@@ -1,5 +1,7 @@
 """The sums of products that a fit needs, for many folds at once and without a pass over each fold's cells."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 
@@ -8,6 +10,16 @@ from leak.rules.folds import Hidden
 from leak.stats.ranks import Floats
 
 ONE, Y, X = 0, 1, 2  # where a cell's values are: 1, its outcome, and then its terms
+
+
+class TrainingSums(NamedTuple):
+    """The sums over the training cells of each of some folds."""
+
+    values: Floats  # (folds, behaviours, values)
+    with_y: Floats  # the same, of each value times the outcome
+    xx: Floats  # (folds, terms, terms)
+    sources: Floats  # (folds, sources): 1 for those that it keeps
+    targets: Floats
 
 
 class CellGrid:
@@ -36,17 +48,14 @@ class CellGrid:
         self._cells[places[0], places[1] - self.targets.start, features.behavior] = values
         self.values = np.ascontiguousarray(self._cells[:-1, :-1].transpose(3, 2, 0, 1))  # (values, behaviours, s, t)
         self.apart = np.arange(size)[self.sources, None] != np.arange(size)[self.targets]
-        self._of_sources, self._of_targets = (
-            each.swapaxes(2, 3) @ each
-            for each in (self._cells.transpose(0, 2, 1, 3), self._cells.transpose(1, 2, 0, 3))
-        )
-        self._total = self._of_sources.sum(axis=0)
+        by_side = (self._cells.transpose(0, 2, 1, 3), self._cells.transpose(1, 2, 0, 3))
+        of_sources, of_targets = (each.swapaxes(2, 3) @ each for each in by_side)
+        # (each source, each target and the whole table; behaviours; values; values)
+        self._margins = np.concatenate([of_sources, of_targets, of_sources.sum(axis=0, keepdims=True)])
+        self._of_all_behaviors = self._margins[:, :, X:, X:].sum(axis=1).reshape(len(self._margins), -1)
 
-    def sums(self, hidden: Hidden) -> tuple[Floats, Floats, Floats]:
-        """Each fold's (behaviours, values, values) sums of products, and 1 for each source and target that it keeps.
-
-        They are the table's, less those of the hidden sources and targets, plus those of cells that are both.
-        """
+    def training(self, hidden: Hidden) -> TrainingSums:
+        """The table's sums, less those of the hidden sources and targets, plus those of the cells that are both."""
         last_source, last_target = (size - 1 for size in self._cells.shape[:2])
         sources = np.minimum(self.place[hidden.sources], last_source)
         targets = self.place[hidden.targets] - self.targets.start
@@ -55,11 +64,17 @@ class CellGrid:
         kept = np.ones((len(folds), last_source + last_target + 3))
         kept[folds, sources] = kept[folds, last_source + 1 + targets] = 0
 
-        both = self._cells[sources[:, :, None], targets[:, None]].reshape(len(folds), -1, *self._cells.shape[2:])
-        sums = both.transpose(0, 2, 3, 1) @ both.transpose(0, 2, 1, 3)
-        margins = np.concatenate([self._of_sources, self._of_targets, self._total[None]])
         weights = kept - 1
         weights[:, -1] = 1
-        sums += (weights @ margins.reshape(len(margins), -1)).reshape(sums.shape)
-        sums[hidden.behavior[:, None] == np.arange(self.features.behaviors)] = 0
-        return sums, kept[:, :last_source], kept[:, last_source + 1 : -2]
+        is_seen = hidden.behavior[:, None] != np.arange(self.features.behaviors)
+        both = self._cells[sources[:, :, None], targets[:, None]].reshape(len(folds), -1, *self._cells.shape[2:])
+        both *= is_seen[:, None, :, None]
+
+        first = np.tensordot(weights, self._margins[:, :, :X], 1) * is_seen[:, :, None, None]
+        first += both[..., :X].transpose(0, 2, 3, 1) @ both.transpose(0, 2, 1, 3)
+        terms = both[..., X:].reshape(len(folds), -1, both.shape[3] - X)
+        xx = terms.swapaxes(1, 2) @ terms
+        xx += (weights @ self._of_all_behaviors).reshape(xx.shape)
+        for fold, behavior in np.argwhere(~is_seen):
+            xx[fold] -= np.tensordot(weights[fold], self._margins[:, behavior, X:, X:], 1)
+        return TrainingSums(first[:, :, ONE], first[:, :, Y], xx, kept[:, :last_source], kept[:, last_source + 1 : -2])

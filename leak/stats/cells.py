@@ -11,7 +11,7 @@ from leak.core.errors import LeakError
 from leak.core.rows import KEYS, row_names
 from leak.results.decisions import DesignSummary, Estimator
 from leak.stats.design import infer_design
-from leak.stats.ranks import Floats, restore_ties
+from leak.stats.ranks import Floats, Ints, Mask, restore_ties
 
 
 class Cells:
@@ -62,20 +62,22 @@ class Cells:
 
     def _averaged(self) -> pd.DataFrame:
         rows = self.by_seed.drop(columns="seed")
-        cell = rows.groupby(self.keys).ngroup().to_numpy() if self.keys else np.zeros(len(rows), dtype=int)
-        groups = rows.groupby(cell)
-        if self.cluster is not None and groups[self.cluster].nunique().max() > 1:
+        is_first = _differs_from_last(_codes(rows, self.keys)) | (np.arange(len(rows)) == 0)
+        if is_first.all():
+            return rows.reset_index(drop=True)
+        cell = is_first.cumsum() - 1
+        if self.cluster is not None and _differs_from_last(_codes(rows, [self.cluster]))[~is_first].any():
             raise LeakError(f"the seeds of one cell have different labels in '{self.cluster}'")
-        averaged = groups.first()
-        if len(averaged) < len(rows):
-            for name in rows.select_dtypes(["number", "bool"]):
-                column = rows[name].astype(float)
-                mean, size = np.array([part.groupby(cell).mean() for part in (column, column.abs())])
-                averaged[name] = restore_ties(mean, size)
-            for rate, total in self.totals.items():
-                if rate in rows and total in rows:
-                    averaged[total] = rows[total].where(rows[rate].notna()).groupby(cell).sum(min_count=1)
-        return averaged
+        values = rows.select_dtypes(["number", "bool"]).astype(float)
+        means, sizes = (each.groupby(cell).mean().to_numpy().T for each in (values, values.abs()))
+        labels = [name for name in rows if name not in values and name not in (*self.keys, self.cluster)]
+        averaged = dict(rows[is_first].reset_index(drop=True).items())
+        averaged |= dict(rows[labels].groupby(cell).first().items()) if labels else {}
+        averaged |= {name: pd.Series(restore_ties(*each)) for name, *each in zip(values, means, sizes, strict=True)}
+        for rate, total in self.totals.items():
+            if rate in rows and total in rows:
+                averaged[total] = rows[total].where(rows[rate].notna()).groupby(cell).sum(min_count=1)
+        return pd.DataFrame(averaged)
 
 
 def column_names(names: str | Sequence[str]) -> tuple[str, ...]:
@@ -118,13 +120,29 @@ def _checked(frame: pd.DataFrame, cluster: str | None) -> pd.DataFrame:
         _require(frame, name)
         if blanks := int(frame[name].isna().sum()):
             raise LeakError(f"'{name}' is blank in {blanks} of {len(frame)} rows, and every row needs one")
-    frame = frame.astype(dict.fromkeys(labelled, str))
+    frame = frame.assign(**{name: frame[name].astype(str) for name in labelled if frame[name].dtype != "str"})
     if not keys:
         return frame
-    frame = frame.reset_index(drop=True).sort_values(keys, ignore_index=True)
-    if (repeated := frame.duplicated(keys)).any():
+    codes = _codes(frame, keys)
+    order = np.lexsort(codes[::-1])
+    frame = frame.take(order).reset_index(drop=True)
+    if (repeated := ~_differs_from_last(codes[:, order])).any():
         raise LeakError(
             f"more than one row is {row_names(frame)[repeated].iloc[0]}; "
             "if they are replicates, tell them apart with a 'seed' column"
         )
     return frame
+
+
+def _codes(frame: pd.DataFrame, keys: Sequence[str]) -> Ints:
+    """(keys, rows): each name's place in alphabetical order. pandas takes far longer to sort or group by text."""
+    return np.array([_alphabetical(frame[key]) for key in keys]).reshape(len(keys), len(frame))
+
+
+def _alphabetical(names: "pd.Series[str]") -> Ints:
+    codes, distinct = names.array.factorize()
+    return np.asarray(distinct.to_numpy().argsort().argsort()[codes])
+
+
+def _differs_from_last(codes: Ints) -> Mask:
+    return np.asarray(np.diff(codes, prepend=-1).any(axis=0))

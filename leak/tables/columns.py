@@ -9,7 +9,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from pydantic import AfterValidator, model_validator
 
 from leak.core.base import Spec
@@ -109,12 +111,14 @@ class Column:
 
     @cached_property
     def is_blank(self) -> bool:
-        return all(label.casefold() in BLANKS for label in self.labels.dropna())
+        return all(label.casefold() in BLANKS for label in self.labels.dropna().unique())
 
     @property
     def holds_counts(self) -> bool:
         """Whether it has cells such as "3/20"."""
-        return any(map(count_of, self.labels.dropna().unique()))
+        return not pd.api.types.is_numeric_dtype(self.cells) and any(
+            map(count_of, self.cells.dropna().unique().tolist())
+        )
 
     @property
     def own_keys(self) -> pd.DataFrame:
@@ -127,8 +131,8 @@ class Column:
         # As a number, "3/20" would lose its total.
         if not self.holds_counts:
             with suppress(LeakError):
-                return [repr(number + 0.0) for number in self.numbers]
-        return list(normalize_names(self.labels.fillna("")))
+                return [repr(number + 0.0) for number in self.numbers.tolist()]
+        return normalize_names(self.labels.fillna("")).tolist()
 
 
 def read_columns(spec: TableSpec, folder: Path) -> list[Column]:
@@ -229,10 +233,13 @@ def _refuse_duplicates(spec: TableSpec, keys: pd.DataFrame) -> None:
 
 def normalized_keys(keys: pd.DataFrame, names: Iterable[str]) -> list[Key]:
     """What each row is joined by."""
-    return list(zip(*(normalize_names(keys[name]).tolist() for name in names), strict=True))
+    return list(zip(*(_normalized(keys[name]).tolist() for name in names), strict=True))
 
 
 def normalize_names(names: "pd.Series[str]") -> "pd.Series[str]":
-    codes, distinct = pd.factorize(names)
-    normalized = pd.array([normalize_name(name) for name in distinct.tolist()], dtype="str")
-    return pd.Series(normalized.take(codes, allow_fill=True), index=names.index, name=names.name)
+    return pd.Series(_normalized(names), index=names.index, name=names.name, dtype="str")
+
+
+def _normalized(names: "pd.Series[str]") -> NDArray[np.object_]:
+    codes, distinct = names.array.factorize()
+    return np.array([*map(normalize_name, distinct.to_numpy()), None], dtype=object).take(codes)
