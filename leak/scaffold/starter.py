@@ -18,8 +18,8 @@ caveats = ["sym_kl was published as JS. It is the mean of the two KL directions.
 # The outcomes were known before these claims were written. Remove this if you register before you train.
 reanalysis = true
 
-# Claims besides the built-in ones. Each is a test in {test}.
-own_claims = ["outlasts_early_leakage"]
+# Claims besides the built-in ones. Each is a test in {test}, and has a shape for leak power.
+own_claims = {{ outlasts_early_leakage = "partial" }}
 
 # Any number of tables, joined on their keys: CSV, TSV, Excel, Parquet, JSON or JSONL. Paths are relative to this file.
 [[table]]
