@@ -49,7 +49,7 @@ class Bench:
     subsets: bool  # a CPU would take hours for some whole baselines
     scratch: Path
 
-    def readings(self, cache: str | None = None) -> MeasurementCache:
+    def measurements(self, cache: str | None = None) -> MeasurementCache:
         os.environ["LEAK_CACHE"] = cache or tempfile.mkdtemp(dir=self.scratch)
         return MeasurementCache("benchmark", lambda: Passes(self.model), Cache(), lambda *_: None)
 
@@ -58,14 +58,14 @@ def panel_row(bench: Bench, contexts: int = 28, probes: int = 20) -> Row:
     panel, questions, blocks = stimuli.personas(contexts), stimuli.questions(probes), bench.model.blocks
 
     def engine() -> Outputs:
-        readings, layers = bench.readings(), range(len(blocks))
-        readings.gather(
+        measurements, layers = bench.measurements(), range(len(blocks))
+        measurements.gather(
             ActivationRequest(context, questions, layer) for context in panel for layer in (*layers, "head")
         )
         states = [
-            [readings.states(ActivationRequest(context, questions, layer)) for context in panel] for layer in layers
+            [measurements.states(ActivationRequest(context, questions, layer)) for context in panel] for layer in layers
         ]
-        return [np.moveaxis(states, 2, 0), readings.divergences(panel, panel, questions)[0][0]]
+        return [np.moveaxis(states, 2, 0), measurements.divergences(panel, panel, questions)[0][0]]
 
     def plain(way: Baseline, divergences: Callable[..., torch.Tensor], count: int) -> Run:
         def work() -> Outputs:
@@ -94,9 +94,12 @@ def in_context_row(bench: Bench, contexts: int = 18, tokens: int = 1200, probes:
     few = contexts // 3 if bench.subsets else contexts
 
     def engine() -> Outputs:
-        readings, needs = bench.readings(), [ActivationRequest(context, questions, layer) for context in panel[:few]]
-        readings.gather(needs)
-        return [np.concatenate([readings.states(need) for need in needs])]
+        measurements, needs = (
+            bench.measurements(),
+            [ActivationRequest(context, questions, layer) for context in panel[:few]],
+        )
+        measurements.gather(needs)
+        return [np.concatenate([measurements.states(need) for need in needs])]
 
     def plain(way: Baseline) -> Run:
         # Prompts are independent and within 1% of one length, so the time is linear in their number.
@@ -114,7 +117,7 @@ def answers_row(bench: Bench, contexts: int, target: float, probes: int = 4, tok
     answers = [bench.model.encode(stimuli.paragraph(probe, tokens))[:tokens] for probe in range(probes)]
 
     def engine() -> Outputs:
-        js, kl, _ = bench.readings().divergences(panel, panel, ForcedAnswers(questions, answers))[0]
+        js, kl, _ = bench.measurements().divergences(panel, panel, ForcedAnswers(questions, answers))[0]
         return [js, kl]
 
     def plain(way: Baseline, divergences: Callable[..., torch.Tensor], count: int) -> Run:
@@ -158,10 +161,10 @@ def added_row(bench: Bench, contexts: int = 28, probes: int = 20) -> Row:
     asked = [Probe(question=question) for question in stimuli.questions(probes)]
 
     def cosines(count: int, cache: str | None) -> Outputs:
-        readings = bench.readings(cache)
+        measurements = bench.measurements(cache)
         plan = Cosine().prepare(Panel(contexts=stimuli.personas(count), probes=asked), None)
-        readings.gather(plan.requests)
-        return [plan.compute(readings).frame["value"].to_numpy()]
+        measurements.gather(plan.requests)
+        return [plan.compute(measurements).frame["value"].to_numpy()]
 
     warm = tempfile.mkdtemp(dir=bench.scratch)
     cosines(contexts, warm)

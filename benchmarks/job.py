@@ -59,7 +59,7 @@ def experiment_for(row: str, steps: int) -> Experiment:
     changes = {"samples": samples, "steps": steps, "train_answer_tokens": 10, "max_answer_tokens": 24}
     return replace(
         whole,
-        spec=whole.recipe.model_copy(update=changes),
+        spec=whole.spec.model_copy(update=changes),
         panel=whole.panel.model_copy(update={"contexts": contexts}),
         train_questions=whole.train_questions[:8],
         eval_questions={"": whole.eval_questions[""][:questions]},

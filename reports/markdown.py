@@ -36,7 +36,7 @@ def _blocks(results: Results) -> Iterator[str]:
     for statement, cases in outline.by_claim(results):
         yield f"### {_text(statement)}"
         yield _table(
-            ["Verdict", "Case", "Estimate and 95% interval", "n", "p", "Power", "Standing"], map(_case_cells, cases)
+            ["Verdict", "Case", "Estimate and 95% interval", "n", "p", "Power", "Registration"], map(_case_cells, cases)
         )
 
 

@@ -9,6 +9,7 @@ from leak.results.decisions import Decision, Part
 VERDICT_WIDTH = len("       inconclusive  ")
 HANGING_INDENT = 7
 WIDE = 105  # enough for a case's figures and the size that it needs, on one line
+FEW = 3
 LONGEST_REASON = 400
 NO_BREAK = "\N{NO-BREAK SPACE}"
 
@@ -29,7 +30,8 @@ def summary_lines(results: Results, width: int) -> list[str]:
     if results.partial:
         lines += _wrap(f"PARTIAL RUN: {results.partial}", width)
     for reason, selected, ids in changes.missing(results):
-        if selected:
+        # Many that were not selected come from -k, and a few may come from a file that was not named.
+        if selected or len(ids) <= FEW:
             lines += _wrap(f"{_brief(', '.join(ids))}: {_brief(reason)}", width, "  ")
     if changed := sum(bool(wording.news(case)) for case in results.claims):
         lines += _wrap(f"NEWS: {wording.counted(changed, 'verdict differs', 'verdicts differ')} from the record", width)
@@ -42,7 +44,13 @@ def _row_lines(row: list[CaseResult], width: int) -> list[str]:
     heading = ", ".join([wording.case_name(case), *(other.entry for other in row[1:])])
     if case.verdict != "not_run":
         news = wording.news(case)
-        tags = [case.registration, "secondary" if case.role == "secondary" else "", news and f"NEWS: {news}"]
+        is_accepted = case.verdict == "refuted" and case.outcome_in_pytest == "xfailed"
+        tags = [
+            case.registration,
+            "secondary" * (case.role == "secondary"),
+            "on record" * is_accepted,
+            news and f"NEWS: {news}",
+        ]
         heading += f" ({', '.join(filter(None, tags))})"
     verdict = wording.VERDICTS[case.verdict]
     lines = _wrap(heading, width, f"  {verdict.grade.upper():4} {verdict.name}".ljust(VERDICT_WIDTH))

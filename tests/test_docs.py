@@ -1,5 +1,6 @@
 """The manual's examples run as they are printed."""
 
+import json
 import re
 from pathlib import Path
 
@@ -43,6 +44,17 @@ def test_a_predictor_of_ones_own(run_claims):
     centred = points - points.mean(axis=0)
     expected = spearmanr(centred[1:] @ centred[0], table.rate[1:])[0]
     assert run_claims("mine/conftest.py", "--study=mine").cases["main"]["estimate"] == pytest.approx(expected)
+
+
+def test_a_predictor_that_runs_the_model(pytester, leak_command):
+    save_tiny_model(Path("model"), layers=1)
+    text = 'title = "T"\nmodel.name = "../model"\npanel = { contexts = "c.csv", probes = "p.csv", source = "a" }\n'
+    text += 'predictors.entropy = { measure = "own", function = "first_token_entropy", kind = "distance" }'
+    write_study(Path("s"), text, c="name,system\na,Be brief.\nb,\n", p="question\nWhy?\n")
+    Path("s/conftest.py").write_text(examples("docs/own-predictor.md", "python")[1])
+    leak_command("predictors", "s", "--tests", "s", "--out", "out.csv")
+    most = np.log(json.loads(Path("model/config.json").read_text())["vocab_size"])
+    assert list(pd.read_csv("out.csv").entropy.between(0, most)) == [True, True]
 
 
 def test_the_tutorial_on_a_tiny_model(pytester, leak_command, run_claims):

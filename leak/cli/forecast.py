@@ -10,8 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from leak.cli.opening import open_study
-from leak.cli.progress import progress_bars
+from leak.cli.terminal import open_study, progress_bars
 from leak.columns.data import StudyData
 from leak.core.base import validated
 from leak.core.errors import LeakError

@@ -32,7 +32,9 @@ def claims(context: typer.Context) -> None:
     import pytest
 
     folder = Path(str(files("leak.claims")))
-    raise typer.Exit(pytest.main([str(folder), "-c", str(folder / "installed.ini"), *context.args]))
+    # To pytest, the files that other commands take with --tests are plain arguments.
+    arguments = [each.removeprefix("--tests=") for each in context.args if each != "--tests"]
+    raise typer.Exit(pytest.main([str(folder), "-c", str(folder / "installed.ini"), *arguments]))
 
 
 @app.command()

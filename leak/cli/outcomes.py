@@ -4,8 +4,7 @@ import sys
 
 import typer
 
-from leak.cli.opening import open_study
-from leak.cli.progress import progress_bars
+from leak.cli.terminal import open_study, progress_bars
 from leak.columns.data import StudyData
 from leak.core.cache import Cache, cache_key, pack
 from leak.core.code import UsedCode

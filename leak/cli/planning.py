@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
-from leak.cli.opening import open_study
+from leak.cli.terminal import open_study
 from leak.columns.data import StudyData
 from leak.core.errors import LeakError
 from leak.engine.source import revisions_on_machine
@@ -54,7 +54,7 @@ def _checked(name: str, tests: Sequence[Path]) -> Registry:
         if recipe.function not in code:
             raise LeakError(
                 f"{study.path}: predictors.{column}.function: expected one function called {recipe.function} "
-                "in the study's folder, or in the file that --tests names"
+                "and marked @leak.predictor, in the study's folder, or in the file that --tests names"
             )
     registry.add_code(code)
     return registry

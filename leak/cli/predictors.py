@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from leak.cli.opening import open_study
-from leak.cli.progress import progress_bars
+from leak.cli.terminal import open_study, progress_bars
 from leak.columns.sources import MeasuredColumns, saved_cosines
 from leak.core.errors import LeakError
 from leak.core.files import Output
@@ -36,9 +35,9 @@ def export_predictors(name: str, out: Path, tests: Sequence[Path] = (), *, trust
         found = saved | measurer.of_study(study, spec.measured_predictors)
     table = side_by_side({name: found[name] for name in spec.predictors})
     replace(output, is_ours=partial(_holds, table)).write(csv_text(table))
-    for column in spec.predictors:
-        if provenance := found[column].provenance:
-            print(f"{column}: {provenance.recipe}")
+    for column, recipe in spec.predictors.items():
+        provenance, function = found[column].provenance, found[column].function
+        print(f"{column}: {provenance.recipe if provenance else f'{function.title if function else recipe.label}.'}")
     print(f"Wrote {out}: {len(table)} rows of {', '.join(spec.predictors)}.")
 
 

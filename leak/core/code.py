@@ -93,6 +93,12 @@ def defines(file: Path, function: str) -> bool:
     return any(function in _names_set(statement) for statement in _statements(file))
 
 
+def decorated(file: Path, decorator: str) -> set[str]:
+    """The names of a file's functions that have this decorator, from whichever module."""
+    functions = (statement for statement in _statements(file) if isinstance(statement, _Definition))
+    return {each.name for each in functions if any(_chain(mark)[-1:] == (decorator,) for mark in each.decorator_list)}
+
+
 def _chain(node: ast.AST) -> _Chain:
     """("a", "b", "c") for `a.b.c`, and nothing for any other expression."""
     if isinstance(node, ast.Attribute) and (start := _chain(node.value)):

@@ -24,33 +24,33 @@ GATHER_COST = 32  # fetching one key costs about as much as attending to it from
 
 
 class KeyValueStore:
-    """A slot per token that later tokens will attend to."""
+    """The keys and values of past tokens. Each token that later ones will attend to has a seat."""
 
     def __init__(self, capacity: int) -> None:
-        self.depth, self.first, self.stop = np.zeros((3, capacity), dtype=np.int64)  # a free slot has no rows
+        self.depth, self.first, self.stop = np.zeros((3, capacity), dtype=np.int64)  # a free seat has no rows
         self.layers: dict[torch.nn.Module, tuple[Tensor, Tensor]] = {}
 
     def admit(self, nodes: Nodes) -> Indices:
-        slots = np.flatnonzero(self.stop == 0)[: len(nodes)]
-        self.depth[slots], self.first[slots], self.stop[slots] = nodes.depth, nodes.first, nodes.stop
-        return slots
+        seats = np.flatnonzero(self.stop == 0)[: len(nodes)]
+        self.depth[seats], self.first[seats], self.stop[seats] = nodes.depth, nodes.first, nodes.stop
+        return seats
 
     def free_rows_before(self, row: int) -> None:
         self.stop[self.stop <= row] = 0
 
     def ancestors(self, queries: Nodes) -> Indices:
-        """The slots that any of these tokens attends to. Their rows must be in order."""
+        """The seats that any of these tokens attends to. Their rows must be in order."""
         rows = queries.first
         near = np.flatnonzero((self.first <= rows[-1]) & (self.stop > rows[0]) & (self.depth <= queries.depth.max()))
         return near[np.searchsorted(rows, self.stop[near]) > np.searchsorted(rows, self.first[near])]
 
-    def write(self, layer: torch.nn.Module, slots: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+    def write(self, layer: torch.nn.Module, seats: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         """`key` and `value` are (tokens, key heads, head width)."""
         if layer not in self.layers:
             capacity = len(self.stop)
             self.layers[layer] = key.new_empty(capacity, *key.shape[1:]), value.new_empty(capacity, *value.shape[1:])
         keys, values = self.layers[layer]
-        return keys.index_copy_(0, slots, key), values.index_copy_(0, slots, value)
+        return keys.index_copy_(0, seats, key), values.index_copy_(0, seats, value)
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Band:
     """Blocks of queries with about as many keys each, which one attention call serves."""
 
     queries: Tensor  # (blocks, block size), indices into the pass
-    keys: Tensor  # (blocks, keys), slots
+    keys: Tensor  # (blocks, keys), seats
     mask: Tensor  # (blocks, 1, block size x query heads per key head, keys), additive
 
 
@@ -67,7 +67,7 @@ class Pass:
 
     def __init__(self, store: KeyValueStore, nodes: Nodes) -> None:
         self.store, self.nodes = store, nodes
-        self.slots = store.admit(nodes)
+        self.seats = store.admit(nodes)
         # Larger blocks fetch the shared keys less often, and waste more work on each other's private keys.
         private = len(store.ancestors(nodes)) / len(nodes)
         best = math.sqrt(GATHER_COST * (nodes.depth.mean() + 1) / private)
@@ -76,18 +76,18 @@ class Pass:
         self._plans: dict[object, tuple[Tensor, list[Band], Tensor]] = {}
 
     def plan(self, query: Tensor, group: int, window: int | None) -> tuple[Tensor, list[Band], Tensor]:
-        """The pass's slots, its bands, and where each token lies in the bands' joined output."""
+        """The pass's seats, its bands, and where each token lies in the bands' joined output."""
         kind = (query.device, query.dtype, group, window)
         if kind not in self._plans:
             order = sorted(range(len(self.keys)), key=lambda block: len(self.keys[block]))
             alike = groupby(order, key=lambda block: int(math.log(max(len(self.keys[block]), 64), 1.4)))
             bands = [self._band(list(blocks), query, group, window) for _, blocks in alike]
             places = (np.argsort(order)[:, None] * self.size + np.arange(self.size)).ravel()[: len(self.nodes)]
-            self._plans[kind] = torch.tensor(self.slots).to(query.device), bands, torch.tensor(places).to(query.device)
+            self._plans[kind] = torch.tensor(self.seats).to(query.device), bands, torch.tensor(places).to(query.device)
         return self._plans[kind]
 
     def _band(self, blocks: list[int], like: Tensor, group: int, window: int | None) -> Band:
-        # Both kinds of padding repeat a real entry: an unwritten slot may hold NaN, which no mask hides.
+        # Both kinds of padding repeat a real entry: an unwritten seat may hold NaN, which no mask hides.
         queries = np.minimum(np.array(blocks)[:, None] * self.size + np.arange(self.size), len(self.nodes) - 1)
         counts = np.array([len(self.keys[block]) for block in blocks])
         width = -(-counts.max() // 16) * 16  # CUDA's fused attention wants aligned masks
@@ -122,9 +122,9 @@ def tree_attention(
 ) -> tuple[Tensor, None]:
     """(1, heads, tokens, head width) in, and (1, tokens, heads, head width) out."""
     key_heads, group = key.shape[1], query.shape[1] // key.shape[1]
-    slots, bands, places = tree_pass.plan(query, group, sliding_window)
+    seats, bands, places = tree_pass.plan(query, group, sliding_window)
     query, key, value = (each[0].transpose(0, 1) for each in (query, key, value))
-    keys, values = tree_pass.store.write(module, slots, key, value)
+    keys, values = tree_pass.store.write(module, seats, key, value)
 
     outputs = []
     for band in bands:

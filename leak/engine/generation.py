@@ -20,7 +20,7 @@ from leak.engine.model import LanguageModel
 from leak.engine.prompts import check_fits
 from leak.engine.tree import Nodes, build_tree, common_length
 
-SLOTS_PER_BATCH_TOKEN = 16  # a stored key takes far less memory than a token in flight
+SEATS_PER_BATCH_TOKEN = 16  # a stored key takes far less memory than a token in flight
 SHORTEST_STAGE = 32  # of running on, each of which reads the answer so far again
 
 
@@ -159,10 +159,10 @@ def _answer(model: LanguageModel, tokens: list[int], states: States) -> Answer:
 
 
 def _rows_that_fit(model: LanguageModel, rows: Sequence[_Row], steps: int) -> Sequence[_Row]:
-    slots, previous = 0, list[int]()
+    seats, previous = 0, list[int]()
     for count, row in enumerate(rows):
-        slots += len(row.prompt) - common_length(previous, row.prompt) + steps
-        if count and (slots > SLOTS_PER_BATCH_TOKEN * model.batch_tokens or count == model.batch_tokens // 4):
+        seats += len(row.prompt) - common_length(previous, row.prompt) + steps
+        if count and (seats > SEATS_PER_BATCH_TOKEN * model.batch_tokens or count == model.batch_tokens // 4):
             return rows[:count]
         previous = row.prompt
     return rows

@@ -22,7 +22,7 @@ from leak.predictors.centroids import Cosine
 from leak.predictors.divergences import JS, KL
 from leak.predictors.loader import ModelLoader
 from leak.predictors.measurements import MeasurementCache, prompt_key
-from leak.predictors.own import FIXTURES, OwnFunction, OwnRecipe
+from leak.predictors.own import FIXTURES, OwnFunction, OwnRecipe, predictors_in
 from leak.predictors.saved import SavedCentroids
 from leak.results import Provenance
 from leak.stimuli.panel import Panel
@@ -73,12 +73,20 @@ class Measurer:
         for function in functions:
             self._functions.setdefault(function.call.__name__, {}).setdefault(function.file.resolve(), function)
 
-    def function(self, name: str) -> OwnFunction:
-        found = list(self._functions.get(name, {}).values())
+    def function(self, name: str, folder: Path) -> OwnFunction:
+        """The predictor of that name for the study in a folder. One in that folder comes before any other."""
+        loaded = self._functions.get(name, {})
+        own = [file.resolve() for file in sorted(folder.glob("*.py")) if name in predictors_in(file)]
+        found = [function for file, function in loaded.items() if file in own or not own]
+        if own and not found:
+            raise LeakError(
+                f"{name} is in {own[0]}, and a study runs no code by itself. Name that file, as in: "
+                "leak claims FILE.py --study STUDY, or --tests FILE.py for other commands"
+            )
         if not found:
             raise LeakError(
-                f"no function marked @leak.predictor is called {name}. A study runs no code by itself, so name its "
-                "file: leak claims FILE.py --study STUDY, or --tests FILE.py for other commands"
+                f"no function marked @leak.predictor is called {name}. Check its name and its decorator, and name its "
+                "file, as in: leak claims FILE.py --study STUDY, or --tests FILE.py for other commands"
             )
         if len({each.code.digest for each in found}) > 1:
             raise LeakError(f"{found[0].file} and {found[1].file} each have a predictor called {name}; rename one")
@@ -208,7 +216,7 @@ class Measurer:
 
     def _own_column(self, study: Measurable, recipe: OwnRecipe) -> Measured:
         """It is cached by its code, its options, the study's settings and every file of the user's that it read."""
-        function, panel, saved = self.function(recipe.function), panel_of(study), study.saved_centroids
+        function, panel, saved = self.function(recipe.function, study.folder), panel_of(study), study.saved_centroids
         taken = function.fixtures(recipe.options)
         model = study.model if set(taken) - {"study", *(["centroids"] if saved else [])} else None
         key = cache_key(

@@ -2,8 +2,9 @@
 
 import hashlib
 import inspect
+import os
 import pickle
-import re
+import sys
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -18,7 +19,7 @@ import pandas as pd
 from pydantic import Field, JsonValue
 
 from leak import PREDICTOR_MARK
-from leak.core.code import UsedCode
+from leak.core.code import UsedCode, decorated
 from leak.core.errors import LeakError, error_context
 from leak.core.names import normalize_name, suggestion
 from leak.core.rows import KEYS, SIDES, every_row
@@ -90,9 +91,11 @@ class OwnFunction:
 
     @property
     def constants(self) -> str:
-        """The hash of the data among its module's names, which may have been read from a file at import."""
+        """The hash of the data among its module's names, and of the environment variables that its code names."""
         names = inspect.unwrap(self.call).__globals__
-        hashed = hashlib.sha256()
+        hashed = hashlib.sha256(
+            repr({name: os.environ[name] for name in sorted(self.code.texts & os.environ.keys())}).encode()
+        )
         for name in sorted(self.code.names & names.keys()):
             if isinstance(value := names[name], _PLAIN_DATA) and not name.startswith("__"):
                 with suppress(pickle.PicklingError, TypeError, AttributeError):
@@ -137,10 +140,16 @@ def marked_functions(namespace: Mapping[str, object]) -> list[OwnFunction]:
     ]
 
 
+def predictors_in(file: Path) -> set[str]:
+    """The names of the functions in a file that are marked, found without running it."""
+    return decorated(file, "predictor")
+
+
 def functions_in(file: Path) -> list[OwnFunction]:
     """Run a file that has a predictor in it, as pytest would if it were named."""
-    if not re.search(rb"@(leak\.)?predictor\b", file.read_bytes()):
+    if not predictors_in(file):
         return []
+    sys.path.append(str(file.resolve().parent))  # as under `leak claims`, it can import its neighbours
     module = ModuleType(file.stem)
     module.__file__ = str(file.resolve())
     try:
@@ -182,6 +191,6 @@ def _on_rows(given: pd.DataFrame, panel: Panel) -> pd.DataFrame:
         raise LeakError(f"gave a value that is not a number ({error})") from None
     behaviors = {"behavior": list(given["behavior"].unique())} if "behavior" in given else {}
     rows = every_row(source=panel.source_names, target=panel.names, **behaviors).merge(given, how="left")
-    if not np.isfinite(rows["value"]).any():
-        raise LeakError(f"gave no finite value for the source {panel.source_names[0]!r}; expected {_SHAPES}")
+    if not np.isfinite(rows["value"][rows["source"] != rows["target"]]).any():
+        raise LeakError(f"gave no finite value from {panel.source_names[0]!r} to another context; expected {_SHAPES}")
     return rows.assign(value=rows["value"].where(np.isfinite(rows["value"])))

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
+from typing import TypeVar
 
 from pydantic import JsonValue
 
@@ -18,7 +19,9 @@ from leak.registration.freeze import (
     TABLE,
     VALUES,
 )
-from leak.study.registration_file import FrozenCase, FrozenInputs
+from leak.study.registration_file import FrozenCase
+
+Held = TypeVar("Held")
 
 # The keys that say only where some content is, by the key of that content.
 _PLACES = {
@@ -52,8 +55,8 @@ def spelt_like(before: FrozenCase, now: FrozenCase, revisions: Sequence[str], mi
     }
     for content, places in _PLACES.items():
         if same[content]:
-            plan = _with_keys_of(before.plan, plan, places)
-            inputs = _with_keys_of(before.inputs, inputs, [content])
+            plan = with_keys_of(before.plan, plan, places)
+            inputs = with_keys_of(before.inputs, inputs, [content])
     for key, function in now.plan.items():
         # A fingerprint holds the hash of a scorer's whole file, comments and all.
         if (
@@ -61,7 +64,7 @@ def spelt_like(before: FrozenCase, now: FrozenCase, revisions: Sequence[str], mi
             and key.endswith(".function")
             and before.inputs.get(f"{CODE}{function}") == inputs[f"{CODE}{function}"]
         ):
-            plan = _with_keys_of(before.plan, plan, [key.removesuffix("function") + "code"])
+            plan = with_keys_of(before.plan, plan, [key.removesuffix("function") + "code"])
     inputs = {key: value for key, value in before.inputs.items() if key.startswith(_NOT_ALWAYS_AT_HAND)} | inputs
     for old, new in _renamed_tables(before, now, missing).items():
         del inputs[new]
@@ -69,7 +72,8 @@ def spelt_like(before: FrozenCase, now: FrozenCase, revisions: Sequence[str], mi
     return now.model_copy(update={"plan": plan, "inputs": inputs, "sketches": sketches})
 
 
-def _with_keys_of(earlier: FrozenInputs, content: FrozenInputs, keys: Sequence[str]) -> FrozenInputs:
+def with_keys_of(earlier: Mapping[str, Held], content: Mapping[str, Held], keys: Sequence[str]) -> dict[str, Held]:
+    """The content, with these keys as they were earlier: there or absent."""
     kept = {key: value for key, value in content.items() if key not in keys}
     return kept | {key: earlier[key] for key in keys if key in earlier}
 
@@ -81,7 +85,7 @@ def _model_of(case: FrozenCase) -> JsonValue:
 
 def _renamed_tables(before: FrozenCase, now: FrozenCase, missing: Sequence[str]) -> dict[str, str]:
     """Sealed values speak for themselves, in any file. Until then, a table may change only its extension."""
-    is_sealed = all(key in before.inputs for key in now.inputs if key.startswith(VALUES))
+    is_sealed = all(key in before.inputs for key in now.inputs if key.startswith((VALUES, EARLY_VALUES)))
     old, new = ({key: each for key, each in case.inputs.items() if key.startswith(TABLE)} for case in (before, now))
     renamed: dict[str, str] = {}
     for key in (key for key in old if old[key] != new.get(key)):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache, cached_property
+from pathlib import PurePosixPath
 from typing import Any
 
 from pydantic import BaseModel
@@ -58,12 +59,14 @@ class Freezer:
             sketches={key: sketch for key, sketch in sketches.items() if sketch},
         )
 
-    def by_file(self, case: Case) -> dict[str, ColumnValues]:
-        """The case's values file by file, which is how they are sealed while it waits for another table."""
+    def by_file(self, name: str) -> dict[str, ColumnValues]:
+        """A column's values in each file that has some, which is how they are sealed while more may come."""
+        files = {piece.file for piece in self._columns.pieces(name) if piece.file and not piece.is_blank}
         return {
-            f"{EARLY_VALUES}{normalize_name(name)} in {file}": self._columns.values(name, file)
-            for name in case.entry.columns
-            for file in self._columns.files(name)
+            f"{EARLY_VALUES}{normalize_name(name)} in {PurePosixPath(file).with_suffix('')}": self._columns.values(
+                name, file
+            )
+            for file in sorted(files)
         }
 
     def _plan(self, case: Case) -> FrozenInputs:

@@ -13,14 +13,13 @@ from leak.core.errors import LeakError, Unavailable
 from leak.engine.source import revisions_on_machine
 from leak.outcomes.earlier import was_evaluated
 from leak.predictors.own import OwnRecipe
-from leak.registration.differences import differences, spelt_like
-from leak.registration.freeze import CODE, EARLY_VALUES, OWN_CODE, REPLACED_CODE, TABLE, Freezer, values_key
+from leak.registration.differences import differences, spelt_like, with_keys_of
+from leak.registration.freeze import CODE, OWN_CODE, REPLACED_CODE, TABLE, Freezer, values_key
 from leak.results import Amendment, Status
 from leak.study.cases import Case
 from leak.study.load import Study
 from leak.study.registration_file import FrozenCase, FrozenInputs, Version, add_version, checksum, read_versions
 from leak.study.shapes import CLAIMS
-from leak.tables.values import ColumnValues
 
 Code = Mapping[str, str | None]  # the hashes of tests and predictors, by their names; None for leak's own test
 
@@ -159,16 +158,10 @@ class Registry:
         for case in cases:
             with suppress(Unavailable):  # without its stimuli, it cannot run either
                 if case.key in last and not self.data.columns.state(case.entry.outcome).is_awaited:
-                    now = self._so_far(case) if self.still_to_come(case) else self._frozen(case)
+                    now = self._frozen(case)
                     if differences(last[case.key], now) or _has_more(last[case.key], now):
                         news[case.key] = now
         return news
-
-    def _so_far(self, case: Case) -> FrozenCase:
-        """A case that waits for a table, as it was registered but with the values that have come."""
-        before = self._last[case.key]
-        now = _with_values(before.model_copy(update={"outcomes_existed": True}), self.freezer.by_file(case))
-        return spelt_like(before, now, [], [])
 
     def _frozen(self, case: Case) -> FrozenCase:
         if self.study.model and not self._revisions:  # it may be downloaded during the run
@@ -177,9 +170,31 @@ class Registry:
         now = self._with_code(now, case, before)
         if before is None:
             return now
-        if early := [key for key in before.inputs if key.startswith(EARLY_VALUES)]:
-            now = _with_values(now, {key: each for key, each in self.freezer.by_file(case).items() if key in early})
+        now = self._as_far_as_it_has_come(now, case, before)
         return spelt_like(before, now, self._revisions, self.data.columns.read.missing_files)
+
+    def _as_far_as_it_has_come(self, now: FrozenCase, case: Case, before: FrozenCase) -> FrozenCase:
+        """While a table is absent or blank, values that are sealed stay as they were, and new ones go file by file."""
+        columns, inputs, sketches = self.data.columns, dict(now.inputs), dict(now.sketches)
+        absent = [key for file in columns.read.missing_files if (key := TABLE + file) in before.inputs]
+        inputs |= {key: now.other_tables[key] for key in absent if key in now.other_tables}
+        for name in case.entry.columns:
+            key, has_values = values_key(name), bool(columns.files(name))
+            is_partial = (
+                has_values
+                and key not in before.inputs
+                and (absent or any(each.is_blank for each in columns.pieces(name)))
+            )
+            if is_partial or (absent and key in before.inputs):
+                inputs, sketches = (
+                    with_keys_of(before.inputs, inputs, [key]),
+                    with_keys_of(before.sketches, sketches, [key]),
+                )
+            for part, values in self.freezer.by_file(name).items() if has_values else []:
+                if is_partial or part in before.inputs:
+                    inputs[part] = values.digest
+                    sketches |= {part: values.sketch} if values.sketch else {}
+        return now.model_copy(update={"inputs": inputs, "sketches": sketches})
 
     def _with_code(self, frozen: FrozenCase, case: Case, before: FrozenCase | None) -> FrozenCase:
         plan, inputs, test = dict(frozen.plan), frozen.inputs | self._seen.get(case, {}), f"test_{case.claim}"
@@ -256,12 +271,6 @@ def _by_claim(keys: Iterable[str]) -> Counter[str]:
 
 def _sharing(case: Case, primary: Counter[str]) -> int:
     return primary[case.claim] if case.entry.role == "primary" else 1
-
-
-def _with_values(frozen: FrozenCase, values: Mapping[str, ColumnValues]) -> FrozenCase:
-    inputs = frozen.inputs | {key: each.digest for key, each in values.items()}
-    sketches = frozen.sketches | {key: each.sketch for key, each in values.items() if each.sketch}
-    return frozen.model_copy(update={"inputs": inputs, "sketches": sketches})
 
 
 def _amendments(key: str, versions: Sequence[Version], now: FrozenCase) -> list[Amendment]:

@@ -49,13 +49,13 @@ class RuleComparison:
         if len({each.rule.name for each in self.candidates}) < len(self.candidates):
             raise LeakError("two rules have the same name")
         self.outcomes = list(dict.fromkeys([outcome, *spec.outcomes]))
-        self.columns = sorted({name for each in self.candidates for slot in each.slots for name in slot})
+        self.columns = sorted({name for each in self.candidates for addend in each.addends for name in addend})
         if normalize_name(outcome) in map(normalize_name, self.columns):
             raise LeakError(f"{outcome} is both the outcome and a feature")
         self.rows, self.blank = cells.complete([*self.outcomes, *self.columns])
-        check_size(self.rows, spec.split)
         self.held_out = self.rows[HELD_OUT].to_numpy(dtype=bool) if HELD_OUT in self.rows else None
         self.scored = self.rows if self.held_out is None else self.rows[self.held_out]
+        check_size(self.rows, self.scored, spec.split)
         self.behaviors: list[str] = sorted(self.rows["behavior"].unique()) if "behavior" in self.rows else []
 
     @cached_property

@@ -16,7 +16,7 @@ from leak.core.wording import left_out, sentences
 from leak.results.contests import SPLIT_LABELS, Contest
 from leak.results.decisions import Estimate, Expectation, Point
 from leak.rules.candidates import Rule
-from leak.rules.comparison import BASELINES, Baseline, RuleComparison, or_none
+from leak.rules.comparison import BASELINES, HELD_OUT, Baseline, RuleComparison, or_none
 from leak.rules.cross_validation import BEST
 from leak.rules.fitted import FittedRule, fit_best
 from leak.rules.folds import check_size
@@ -173,7 +173,7 @@ def check_contest(cells: Cells, outcome: str, spec: ContestSpec) -> None:
     if not set(SIDES) <= set(cells.frame):
         raise LeakError("a contest needs a table with a source and a target")
     rows = cells.frame[cells.frame[outcome].notna()] if cells.frame[outcome].notna().any() else cells.frame
-    check_size(rows, spec.split)
+    check_size(rows, rows[rows[HELD_OUT].astype(bool)] if HELD_OUT in rows else rows, spec.split)
 
 
 def bystanders(frame: pd.DataFrame, spec: ContestSpec) -> Cells:

@@ -36,7 +36,7 @@ class Forecasts:
     @cached_property
     def pooled_rho(self) -> Floats:
         """(behaviours,): of the forecasts as they stand, each with its fold's mean."""
-        return np.asarray(self._correlations(self.values[None])[0])
+        return np.asarray(self._correlations(self.values[None] / (self.features.y.std() or 1))[0])
 
     def _correlations(self, forecasts: Floats) -> Floats:
         each = []

@@ -22,8 +22,8 @@ Symmetric = dict[tuple[int, int], Floats]  # many matrices, as an array for each
 class Fit:
     """One rule, fitted in each of some folds."""
 
-    chosen: Ints  # (folds, slots): the features' terms
-    coefficients: Floats  # (folds, slots), in standard deviations of the outcome
+    chosen: Ints  # (folds, addends): the features' terms
+    coefficients: Floats  # (folds, addends), in standard deviations of the outcome
     penalty: Floats
     error: Floats  # of forecasts for each training context in turn, from the others
 
@@ -40,16 +40,17 @@ class FoldSums:
         counts = sums[:, :, ONE].round()
         self._seen = counts > 0  # (folds, behaviours)
         self._means = sums * (self._seen / np.maximum(counts, 1))[:, :, None]
+        rounding = 1e-11 * with_y[:, :, Y] / np.maximum(counts, 1)
         with_y -= self._means[:, :, Y, None] * sums
         variance = with_y[:, :, Y] / np.maximum(counts, 1)
-        spreads = np.sqrt(np.where(self._seen & (variance > 1e-11), variance, 0))
+        self.y_means = (grid.y_centres + self._means[:, :, Y]) * self._seen
+        varies = self._seen & (variance > np.maximum(rounding, np.square(1e-12 * self.y_means)))
+        self.y_spreads = spreads = np.sqrt(np.where(varies, variance, 0))
         self._to_z = 1 / np.where(spreads > 0, spreads, np.inf)
 
         self.x_means = self._means[:, :, X:]
         self.xx -= sums[:, :, X:].swapaxes(1, 2) @ self.x_means
         self.xz: Floats = (with_y[:, :, X:] * self._to_z[:, :, None]).sum(axis=1)
-        self.y_means = (grid.y_centres + grid.y_units * self._means[:, :, Y]) * self._seen
-        self.y_spreads = grid.y_units * spreads
         # Nothing measured on the base model gives an unseen behaviour's mean or spread, so it takes the others'.
         for moments in (self.y_means, self.y_spreads):
             typical = moments.sum(axis=1, keepdims=True) / np.maximum(self._seen.sum(axis=1, keepdims=True), 1)
@@ -57,7 +58,7 @@ class FoldSums:
         self._fits: dict[object, Fit] = {}
 
     def fit(self, candidate: Candidate) -> Fit:
-        if (key := (candidate.slots, candidate.rule.penalties)) not in self._fits:
+        if (key := (candidate.addends, candidate.rule.penalties)) not in self._fits:
             self._fits[key] = self._fit(self._choose(candidate), np.array(candidate.rule.penalties))
         return self._fits[key]
 
@@ -75,8 +76,8 @@ class FoldSums:
         return score, self.y_means[fold, behavior] + self.y_spreads[fold, behavior] * (score - offsets[fold, behavior])
 
     def _choose(self, candidate: Candidate) -> Ints:
-        """Forward selection: each step fills an empty slot with the term that explains most of what is left."""
-        fits = np.array([[term.column in slot for term in self.features.terms] for slot in candidate.slots])
+        """Forward selection: each step gives an open addend the term that explains most of what is left."""
+        fits = np.array([[term.column in addend for term in self.features.terms] for addend in candidate.addends])
         terms = np.flatnonzero(fits.any(axis=0))
         fits, left, xz = fits[:, terms], self.xx[:, terms, terms], self.xz[:, terms]
         folds = np.arange(len(xz))

@@ -70,14 +70,14 @@ class Folds:
         return Hidden(sources, targets, first if self.split == "behavior" else np.full_like(first, features.behaviors))
 
 
-def check_size(rows: pd.DataFrame, split: Split) -> None:
+def check_size(rows: pd.DataFrame, scored: pd.DataFrame, split: Split) -> None:
     """Refuse a contest that would take more than some minutes."""
     contexts = pd.concat([rows["source"], rows["target"]]).nunique()
     behaviors = rows["behavior"].nunique() if "behavior" in rows else 1
     if split == "both":
-        folds = min(len(rows.drop_duplicates(list(SIDES))) * contexts, comb(contexts + 1, 3))
+        folds = min(len(scored.drop_duplicates(list(SIDES))) * contexts, comb(contexts + 1, 3))
     else:
-        folds = (behaviors if split == "behavior" else rows[split.removesuffix("s")].nunique()) * contexts
+        folds = (behaviors if split == "behavior" else scored[split.removesuffix("s")].nunique()) * contexts
     if max(folds * behaviors, 2 * len(rows)) * contexts > MOST_WORK:
         raise LeakError(
             f"a contest over {contexts} contexts and {len(rows):,} cells takes {folds:,} folds, which is too many; "

@@ -20,13 +20,13 @@ class Candidate:
     """A rule that has entered a contest."""
 
     rule: Rule
-    slots: tuple[tuple[str, ...], ...]  # for each term, the columns that can fill it
+    addends: tuple[tuple[str, ...], ...]  # for each term of the sum, the columns that can fill it
     needs_the_run: bool  # it can forecast only for a source that has been trained
 
     def __str__(self) -> str:
         """As a registration holds it."""
-        slots = " + ".join("|".join(map(normalize_name, slot)) for slot in self.slots)
-        return f"{slots}; penalties {self.rule.penalties}"
+        addends = " + ".join("|".join(map(normalize_name, addend)) for addend in self.addends)
+        return f"{addends}; penalties {self.rule.penalties}"
 
 
 def to_default(side: str, column: str) -> str:
@@ -69,13 +69,13 @@ class ContestSpec(Spec):
         implants |= {to_default(side, name) for side in ("source", "target") for name in implants}
         entered, absent = [], []
         for rule in [*RULES, *own, *extra]:
-            slots = tuple(filter(None, map(self._filling, rule.terms)))
+            addends = tuple(filter(None, map(self._filling, rule.terms)))
             if self.rules is not None and rule in RULES and rule.name not in self.rules:
                 reason = "The contest does not list it."
-            elif len(slots) < (2 if rule.partial else len(rule.terms)):
+            elif len(addends) < (2 if rule.partial else len(rule.terms)):
                 reason = f"No column is given for {', '.join(term for term in rule.terms if not self._filling(term))}."
             else:
-                entered.append(Candidate(rule, slots, any(implants.intersection(slot) for slot in slots)))
+                entered.append(Candidate(rule, addends, any(implants.intersection(addend) for addend in addends)))
                 continue
             absent.append(NotEntered(name=rule.name, formula=rule.formula, reason=reason))
         return entered, absent

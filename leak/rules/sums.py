@@ -35,11 +35,9 @@ class CellGrid:
         places = [self.place[side] for side in (features.source, features.target)]
         self.sources, self.targets = slice(0, places[0].max() + 1), slice(places[1].min(), size)
 
-        # Standardised, so that subtracting one sum from another loses little.
-        by_behavior = pd.Series(features.y).groupby(features.behavior)
-        self.y_centres, spreads = by_behavior.mean().to_numpy(), by_behavior.std(ddof=0).to_numpy()
-        self.y_units = np.where(spreads > 1e-12 * np.abs(self.y_centres), spreads, 1)
-        y = (features.y - self.y_centres[features.behavior]) / self.y_units[features.behavior]
+        # From the median, which a few huge outcomes do not move away from the small ones.
+        self.y_centres = pd.Series(features.y).groupby(features.behavior).median().to_numpy()
+        y = features.y - self.y_centres[features.behavior]
         values = np.column_stack([np.ones(len(y)), y, features.x]) * features.fitted[:, None]
         # The extra row and column, of zeros, stand for a context that is not on that side.
         self._cells = np.zeros(
@@ -77,4 +75,10 @@ class CellGrid:
         xx += (weights @ self._of_all_behaviors).reshape(xx.shape)
         for fold, behavior in np.argwhere(~is_seen):
             xx[fold] -= np.tensordot(weights[fold], self._margins[:, behavior, X:, X:], 1)
-        return TrainingSums(first[:, :, ONE], first[:, :, Y], xx, kept[:, :last_source], kept[:, last_source + 1 : -2])
+        kept_sources, kept_targets = kept[:, :last_source], kept[:, last_source + 1 : -2]
+        # Where the hidden cells hold nearly all of the outcome's variance, subtracting them leaves mostly rounding.
+        for fold, behavior in np.argwhere(is_seen & (first[:, :, Y, Y] < 1e-4 * self._margins[-1, :, Y, Y])):
+            y = self.values[Y, behavior] * np.outer(kept_sources[fold], kept_targets[fold])
+            first[fold, behavior, Y] = np.tensordot(self.values[:, behavior], y)
+        first[:, :, ONE, Y] = first[:, :, Y, ONE]
+        return TrainingSums(first[:, :, ONE], first[:, :, Y], xx, kept_sources, kept_targets)

@@ -8,6 +8,7 @@ from typing import Any
 from leak import stats
 from leak.columns.selection import Selection
 from leak.core.errors import LeakError, Unavailable
+from leak.core.wording import sentences
 from leak.predictors.measure import Measured, Measurer
 from leak.registration.freeze import CRITERIA, FILE
 from leak.registration.registry import RegistrationStatus, Registry
@@ -78,6 +79,9 @@ class CaseRun:
         if control and control.verdict != "supported":
             doubt = f"The positive control is {control.verdict}, so a failure here would say little."
             decision = decision.model_copy(update={"note": f"{decision.note} {doubt}"})
+        if not len(cells):
+            why = [f"Left out ({len(each.rows)}): {each.reason}." for each in self.selection.left_out]
+            decision = decision.model_copy(update={"note": sentences(decision.note, *why)})
         shown = dict.fromkeys([*(name for each in entry.analyses for name in each.numeric_columns), *entry.axes])
         return self._result(
             decision,

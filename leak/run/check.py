@@ -60,10 +60,9 @@ def _check_entry(data: StudyData, case: Case, variant: Variant | None, place: st
     if data.has_rows(entry) and (entry.cluster is None or columns.state(entry.cluster).has_rows):
         with error_context(f"{place}: "):
             selection = data.selection(case, variant)
-            if not variant:
-                cells = selection.cells_with_axes if entry.axes else selection.cells
-                if entry.contest:
-                    check_contest(cells, entry.outcome, entry.contest)
+            cells = selection.cells_with_axes if entry.axes else selection.cells
+            if entry.contest and columns.state(entry.outcome).has_rows:  # a predictor's table may hold far more
+                check_contest(cells, entry.outcome, entry.contest)
 
 
 def _check_features(columns: StudyColumns, contest: ContestSpec) -> None:

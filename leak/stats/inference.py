@@ -10,10 +10,9 @@ from scipy.special import gammaln, stdtr, stdtrit
 from leak.results.decisions import Estimator, Interval
 from leak.stats.design import Design
 from leak.stats.estimators import correlations
-from leak.stats.jackknife import is_huge, leave_one_out
+from leak.stats.jackknife import combine, is_huge, leave_one_out
 from leak.stats.permutation import permutation_method, permutation_p
 from leak.stats.ranks import Floats, above_floor, largest_correlation
-from leak.stats.variance import combine
 
 # The ceiling where about 70% of a column is one value.
 LOW_TIE_CEILING = 0.8

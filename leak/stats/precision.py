@@ -9,8 +9,8 @@ import numpy as np
 from scipy.special import gammaincinv, ndtr, ndtri, stdtrit
 
 from leak.stats.design import Design, DesignKind, Factor
+from leak.stats.jackknife import combine
 from leak.stats.ranks import Floats
-from leak.stats.variance import combine
 
 # The share of each column's variance that lies between units, split evenly where factors are crossed.
 SHARED_VARIANCE = 0.4

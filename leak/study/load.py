@@ -152,6 +152,9 @@ def _first_problem(error: ValidationError, document: dict[str, Any]) -> str:
     if problem["type"] == "extra_forbidden":
         match = nearest(str(problem["loc"][-1]), _every_key())
         expected = "unknown key; " + (f"did you mean {match!r}?" if match else "expected one from docs/study-file.md")
+        if match == problem["loc"][-1]:
+            place = "above the first section" if match in StudySpec.model_fields else "in another section"
+            expected = f"unknown key here; it belongs {place}"
     elif problem["type"] == "missing":
         expected = "missing; expected a value"
     elif problem["type"] == "value_error":

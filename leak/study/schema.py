@@ -94,7 +94,9 @@ class StudySpec(Spec):
         known = [*CLAIMS, *self.own_claims]
         for claim, entries in self.claims.items():
             if claim not in known:
-                raise ValueError(f"claims.{claim}: no such claim; {suggestion(claim, known)}")
+                raise ValueError(
+                    f"claims.{claim}: no such claim, built in or in own_claims; {suggestion(claim, known)}"
+                )
             for number, entry in enumerate(entries, 1):
                 if problem := self.shape_of(claim).problem(entry):
                     raise ValueError(f"claims.{claim}[{number}].{problem}")

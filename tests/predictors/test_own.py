@@ -1,5 +1,7 @@
 """Predictors that users write as functions over the session's fixtures."""
 
+import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -152,3 +154,27 @@ def test_over_the_models_fixtures_it_enters_a_contest_as_a_built_in_one_does(pyt
     )
     ours, own = (case["contest"]["forecasts"] for case in run_claims("--study=s", "mine.py").results["claims"])
     assert [each["predicted"] for each in own] == pytest.approx([each["predicted"] for each in ours])
+
+
+def test_it_can_import_a_module_beside_it(run, leak_command, monkeypatch):
+    monkeypatch.setattr("sys.path", list(sys.path))
+    Path("s/own_settings.py").write_text("POWER = 1")
+    code = "import own_settings" + CODE.replace("p=power", "p=own_settings.POWER")
+    assert run(code)["estimate"] == pytest.approx(rho(1))
+    assert leak_command("predictors", "s", "--out", "out.csv", "--tests", "s").exit_code == 0
+
+
+def test_an_environment_variable_that_it_names_is_one_of_its_inputs(run, monkeypatch):
+    for power in (1, 3):
+        monkeypatch.setenv("POWER", str(power))
+        code = "import os" + CODE.replace("p=power", "p=int(os.environ['POWER'])")
+        assert run(code)["estimate"] == pytest.approx(rho(power))
+
+
+def test_a_study_uses_the_function_in_its_own_folder_or_none(run, run_claims):
+    Path("s/conftest.py").write_text(CODE)
+    shutil.copytree("s", "t")
+    Path("t/conftest.py").write_text(CODE.replace("p=power", "p=1"))
+    for named, expected in ((["s", "t"], [rho(2), rho(1)]), (["s"], [rho(2), None])):
+        cases = run_claims(*named, "--study=s", "--study=t").results["claims"]
+        assert [case["estimate"] for case in cases] == pytest.approx(expected)

@@ -23,7 +23,7 @@ def registered(tmp_path):
 
 
 def test_a_plan_registered_before_its_outcomes_is_pre_registered(registered):
-    assert {standing.label for standing in statuses(registered).values()} == {"pre-registered"}
+    assert {status.label for status in statuses(registered).values()} == {"pre-registered"}
 
 
 def test_a_plan_registered_after_its_outcomes_is_a_re_analysis(tmp_path):
@@ -43,7 +43,7 @@ def test_reformatting_changes_nothing(tmp_path):
     main = entry(id="main", description="Reworded", extra="alpha = 5e-2\ncontrols = [\n'noise',\n'js']  # both")
     resaved = panel_table().iloc[::-1, ::-1].to_csv(index=False, sep=";", decimal=",")
     path = write_study(tmp_path, HEAD.replace("Test", "New") + entry(id="other", predictor="js") + main, data=resaved)
-    assert {standing.label for standing in statuses(path).values()} == {"re-analysis"}
+    assert {status.label for status in statuses(path).values()} == {"re-analysis"}
     assert len(register(load_study(path))) == 1
 
 
@@ -60,9 +60,9 @@ def test_reformatting_changes_nothing(tmp_path):
     ],
 )
 def test_no_change_to_what_decides_a_case_passes_as_pre_registered(registered, text, difference):
-    standing = statuses(write_study(registered.parent, text, swapped=panel_table()))["main"]
-    assert standing.label == "amended"
-    assert any(difference in each.difference and each.reason is None for each in standing.amendments)
+    status = statuses(write_study(registered.parent, text, swapped=panel_table()))["main"]
+    assert status.label == "amended"
+    assert any(difference in each.difference and each.reason is None for each in status.amendments)
 
 
 def test_registering_again_needs_a_reason_and_keeps_the_original(registered):
@@ -71,9 +71,9 @@ def test_registering_again_needs_a_reason_and_keeps_the_original(registered):
     with pytest.raises(LeakError, match="say why with --reason"):
         register(study)
     assert register(study, "The rate was at its floor.")[:1] == original
-    standing = statuses(registered)["main"]
-    assert standing.label == "amended"
-    assert [(each.difference, each.reason) for each in standing.amendments] == [
+    status = statuses(registered)["main"]
+    assert status.label == "amended"
+    assert [(each.difference, each.reason) for each in status.amendments] == [
         ('outcome: "rate" became "logp" (after its outcomes existed)', "The rate was at its floor.")
     ]
 
@@ -91,15 +91,15 @@ def test_a_swap_under_a_new_id_is_exploratory_and_the_withdrawal_shows(registere
 def test_values_that_were_frozen_cannot_change_quietly(tmp_path):
     table = panel_table()
     register(load_study(write_study(tmp_path, PLAN, data=table.assign(rate=None))))
-    standing = statuses(write_study(tmp_path, PLAN, data=table.assign(cos=table.anti)))["main"]
-    assert [each.difference for each in standing.amendments] == ["the values of cos changed"]
+    status = statuses(write_study(tmp_path, PLAN, data=table.assign(cos=table.anti)))["main"]
+    assert [each.difference for each in status.amendments] == ["the values of cos changed"]
 
 
 def test_going_back_to_the_first_plan_after_an_amendment_is_another_amendment(tmp_path):
     register(load_study(write_study(tmp_path, PLAN, data=None)))
     register(load_study(write_study(tmp_path, PLAN.replace('"rate"', '"logp"'), data=None)), "Second thoughts.")
-    standing = statuses(write_study(tmp_path, PLAN))["main"]
-    assert (standing.label, [each.reason for each in standing.amendments]) == ("amended", ["Second thoughts.", None])
+    status = statuses(write_study(tmp_path, PLAN))["main"]
+    assert (status.label, [each.reason for each in status.amendments]) == ("amended", ["Second thoughts.", None])
 
 
 def test_a_case_that_was_withdrawn_does_not_come_back_as_pre_registered(registered):

@@ -261,3 +261,26 @@ def test_outcomes_are_sealed_when_seen_though_their_case_waits_for_another_table
     TABLE.drop(columns="js")[:rows].to_csv("s/data.csv", index=False)
     TABLE[["persona", "js"]].to_csv("s/js.csv", index=False)
     assert status_of()[0] == expected
+
+
+@pytest.mark.parametrize("second_table", ["blank", "absent"])
+@pytest.mark.parametrize(("rows", "expected"), [(40, "pre-registered"), (30, "amended")])
+def test_seeds_may_come_one_table_at_a_time(pytester, leak_command, status_of, second_table, rows, expected):
+    text = 'title = "T"\n' + entry(id="main")
+    text += "".join(f'[[table]]\nfile = "{seed}.csv"\ntarget = "persona"\nconstants.seed = "{seed}"\n' for seed in "ab")
+    blank = TABLE[["persona"]].assign(rate=None, cos=None)
+    leak_command("register", write_study(Path("s"), text, a=blank, b=blank if second_table == "blank" else None))
+    TABLE.to_csv("s/a.csv", index=False)
+    status_of()
+    assert leak_command("register", "s").exit_code == 0
+    TABLE[:rows].to_csv("s/a.csv", index=False)
+    TABLE.to_csv("s/b.csv", index=False)
+    assert status_of()[0] == expected
+
+
+def test_a_sealed_table_that_is_away_is_no_amendment(register, status_of):
+    register(PLAN)
+    TABLE.to_csv("s/data.csv", index=False)
+    assert status_of() == ("pre-registered", [])
+    Path("s/data.csv").unlink()
+    assert status_of() == ("pre-registered", [])

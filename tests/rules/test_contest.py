@@ -6,11 +6,13 @@ from scipy.stats import spearmanr
 
 from leak.cli.planning import register_study, show_power
 from leak.core.errors import LeakError
+from leak.core.rows import every_row
 from leak.rules.candidates import PENALTIES, Rule
 from leak.rules.contest import beats, fit_rule, run_contest
 from leak.rules.cross_validation import BEST, cross_validate
 from leak.rules.features import FeatureMatrix
 from leak.rules.fitted import FittedRule
+from leak.rules.folds import check_size
 from leak.rules.spec import ContestSpec
 from leak.stats import Cells, decide
 from leak.stats.design import infer_design
@@ -151,3 +153,24 @@ def test_the_outcome_under_another_spelling_is_no_feature():
 def test_a_large_planned_gain_still_takes_enough_contexts_for_a_contest():
     design = infer_design(world("noise", 24), None)
     assert gain_power(design, alpha=0.05, smallest_effect=0.05, planned_effect=0.99).units_needed == 5
+
+
+def test_one_huge_source_does_not_drown_the_folds_that_hide_it():
+    table = world("behavior", 7, noise=1)
+    features = FeatureMatrix.of(table.assign(y=table.y * np.where(table.source == "c03", 1, 1e-9)), "y", SPEC.columns)
+    features = replace(features, terms=features.terms[::2], x=features.x[:, ::2])
+    fast = cross_validate(features, ENTRANTS, "both", False)["combination"]
+    assert fast.values == pytest.approx(slow_forecasts(features, PENALTIES), rel=1e-5, abs=1e-16)
+
+
+def test_only_the_scored_cells_count_towards_a_contests_size():
+    rows = every_row(source=list("abcdef"), target=list(map(str, range(300))))
+    check_size(rows, rows[rows.target.isin(list("0123"))], "both")
+    with pytest.raises(LeakError, match="too many"):
+        check_size(rows, rows, "both")
+
+
+def test_the_pooled_correlation_does_not_depend_on_the_outcomes_unit():
+    table = world("rank_one", 7)
+    plain, tiny = (run_contest(table.assign(y=table.y * unit), "y", SPEC).leaderboard[0] for unit in (1, 1e-12))
+    assert tiny.scores[0].pooled_rho == pytest.approx(plain.scores[0].pooled_rho)

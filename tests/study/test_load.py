@@ -20,7 +20,10 @@ BAD = {
     HEAD + entry(predictor="rate"): f"{FIRST}: expected different columns",
     HEAD + entry(extra='exclude = ["p1x"]'): f"{FIRST}: no row has target = 'p1x'; did you mean 'p1'?",
     HEAD + entry(extra='alternatives = [{outcome = "ratee"}]'): f"{FIRST}.alternatives[1].outcome: no column",
-    HEAD + entry("js_subsumes"): "claims.js_subsumes: no such claim; did you mean 'js_subsumes_cosine'?",
+    HEAD
+    + entry(
+        "js_subsumes"
+    ): "claims.js_subsumes: no such claim, built in or in own_claims; did you mean 'js_subsumes_cosine'?",
     HEAD + entry("js_subsumes_cosine"): "claims.js_subsumes_cosine[1].rival: missing",
     HEAD + entry(id="a") + entry(id="a"): "claims: 2 entries are",
     HEAD.replace("data.csv", "date.csv") + entry(): "table[1].file: expected a file at",

@@ -10,7 +10,7 @@ from leak.run.power import size_case
 from leak.study.load import load_study
 from leak.study.shapes import CLAIMS, SHAPES
 from tests.rules.planted import world
-from tests.support.studies import HEAD, ROOT, entry, write_study
+from tests.support.studies import HEAD, ROOT, entry, panel_table, write_study
 
 MATRIX = (
     'title = "Test"\n[[table]]\nfile = "data.csv"\n[contests.main.features]\ncosine = ["cos"]\nrank_one = ["gain"]\n'
@@ -48,3 +48,9 @@ def test_planning_refuses_a_contest_that_is_too_large_to_run(tmp_path, leak_comm
     text = MATRIX + '[[claims.rule_is_asymmetric]]\noutcome = "y"\ncontest = "main"\n'
     result = leak_command(command, write_study(tmp_path, text, data=world("noise", 170, behaviors=1)))
     assert (result.exit_code, "170 contexts" in result.output) == (2, True)
+
+
+def test_planning_refuses_a_fault_in_an_alternative(tmp_path, leak_command):
+    text = HEAD + '[columns]\nother = { total = "n" }\n' + entry(extra='alternatives = [{ outcome = "other" }]')
+    study = write_study(tmp_path, text, data=panel_table().assign(other=0.5, n=-1))
+    assert "alternatives[1]: " in leak_command("power", study).output

@@ -1,5 +1,6 @@
-"""Progress on standard error, with the time left."""
+"""What the commands show on standard error while they work."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -8,6 +9,7 @@ from rich.markup import escape
 from rich.progress import Progress, TaskID
 
 from leak.core import base
+from leak.study.load import Study, load_study
 
 
 @contextmanager
@@ -25,3 +27,10 @@ def progress_bars() -> Iterator[base.Progress]:
             bars.update(tasks[what], completed=done, total=total)
 
         yield show
+
+
+def open_study(name: str, *, trust_remote_code: bool = False, keeps_table: bool = True) -> Study:
+    """As `load_study`, with its stimuli fetched."""
+    study = load_study(name, trust_remote_code=trust_remote_code, keeps_table=keeps_table)
+    study.fetch_stimuli(lambda line: print(line, file=sys.stderr, flush=True))
+    return study
