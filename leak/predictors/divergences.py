@@ -64,7 +64,7 @@ class DivergenceRecipe(ProbedRecipe, ABC):
         chosen = [index for index, kind in enumerate(types) if self.probe_type in (None, kind)]
         if not chosen:
             known = {kind for kind in types if kind}
-            hint = suggestion(str(self.probe_type), known) if known else "the probes request a column `type`"
+            hint = suggestion(str(self.probe_type), known) if known else "the probes need a column `type`"
             raise LeakError(f"no probe has the type {self.probe_type!r}; {hint}")
         sources = [panel.context(name) for name in panel.source_names]
         author = panel.context(self.answer_context) if self.answer_context else UNPROMPTED

@@ -22,7 +22,7 @@ from leak.predictors.requests import ActivationRequest
 from leak.stimuli.panel import Context, Exchange, Panel
 from leak.stimuli.training import Questions, Training
 
-FLAVORS = {  # the column that each requests, and what the source then is
+FLAVORS = {  # the column that each needs, and what the source then is
     "examples": ("dataset", "its dataset's first rows as examples in the system prompt"),
     "description": ("description", "a one-sentence description of its dataset"),
     "placeholders": ("topic_words", "its dataset's first rows as examples, with placeholders for the topic words"),

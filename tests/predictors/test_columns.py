@@ -298,6 +298,11 @@ def test_text_controls_need_no_model(column, values):
         (PANEL, {"measure": "cosine"}, "no layer 20"),
         (PANEL, {"measure": "cosine", "probes": 4}, "4 probes, and the panel has 3"),
         (PANEL, {"measure": "js", "probe_type": "facts"}, "did you mean 'fact'"),
+        (
+            PANEL.model_copy(update={"probes": (Probe(question="Why?"),)}),
+            {"measure": "js", "probe_type": "fact"},
+            "the probes need a column `type`",
+        ),
         (PANEL, {"measure": "js", "answer_context": "pirat"}, "did you mean 'pirate'"),
         (PANEL, {"measure": "js", "max_new_tokens": 2000}, "past the window"),
         (PANEL, {"measure": "gaussian_kl"}, "needs more probes"),
