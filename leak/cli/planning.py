@@ -16,7 +16,7 @@ from leak.run.power import size_case
 
 
 def show_power(name: str, tests: Sequence[Path] = ()) -> None:
-    registry = _checked(name, tests)
+    registry, _ = _checked(name, tests)
     for case in registry.data.cases:
         design, power = size_case(registry, case)
         print(f"{case.id}: {design.description}")
@@ -25,7 +25,7 @@ def show_power(name: str, tests: Sequence[Path] = ()) -> None:
 
 
 def register_study(name: str, reason: str | None, tests: Sequence[Path] = ()) -> None:
-    registry = _checked(name, tests)
+    registry, code = _checked(name, tests)
     study, changed = registry.study, registry.register(reason)
     print(registration_note(study))
     if not changed:
@@ -34,7 +34,6 @@ def register_study(name: str, reason: str | None, tests: Sequence[Path] = ()) ->
     model = study.spec.model
     if model and not revisions_on_machine(model, study.folder):
         print(f"{model.name} is not on this machine, so its version is frozen when it is first used.")
-    code = own_code(study, tests)
     for claim in study.spec.own_claims:
         if study.spec.claims.get(claim) and f"test_{claim}" not in code:
             print(f"test_{claim} was not found, so its code is frozen when it first runs. --tests names its file.")
@@ -46,7 +45,8 @@ def register_study(name: str, reason: str | None, tests: Sequence[Path] = ()) ->
     )
 
 
-def _checked(name: str, tests: Sequence[Path]) -> Registry:
+def _checked(name: str, tests: Sequence[Path]) -> tuple[Registry, dict[str, str]]:
+    """The study's registry, and the hashes of the user's code that was found."""
     study = open_study(name)
     registry, code = Registry(StudyData(study)), own_code(study, tests)
     check_study(registry, planning=True)
@@ -57,4 +57,4 @@ def _checked(name: str, tests: Sequence[Path]) -> Registry:
                 "and marked @leak.predictor, in the study's folder, or in the file that --tests names"
             )
     registry.add_code(code)
-    return registry
+    return registry, code

@@ -35,6 +35,10 @@ class FileWatch:
     def __exit__(self, *_: object) -> None:
         _active.remove(self)
 
+    def add(self, file: str) -> None:
+        """Count a file as read."""
+        self.read.add(_absolute(file))
+
     def hashes(self, *, without: Iterable[Path] = ()) -> dict[str, str]:
         """The hash of each file that was read and not written, by its path from the study's folder.
 

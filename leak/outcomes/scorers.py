@@ -1,6 +1,5 @@
 """Deciding whether an answer shows a behaviour."""
 
-import os
 import re
 import runpy
 import sys
@@ -91,5 +90,5 @@ class OwnScorer:
             for name in set(sys.modules) - before:
                 file = vars(sys.modules[name]).get("__file__") if hasattr(sys.modules[name], "__dict__") else None
                 if isinstance(file, str) and file.endswith(".py") and not is_installed(Path(file)):
-                    self._watch.read.add(Path(os.path.abspath(file)))  # noqa: PTH100 (a link is the user's file too)
+                    self._watch.add(file)
                     del sys.modules[name]

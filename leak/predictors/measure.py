@@ -22,7 +22,7 @@ from leak.predictors.centroids import Cosine
 from leak.predictors.divergences import JS, KL
 from leak.predictors.loader import ModelLoader
 from leak.predictors.measurements import MeasurementCache, prompt_key
-from leak.predictors.own import FIXTURES, OwnFunction, OwnRecipe, predictors_in
+from leak.predictors.own import FIXTURES, OwnFunction, OwnRecipe, files_with_predictor
 from leak.predictors.saved import SavedCentroids
 from leak.results import Provenance
 from leak.stimuli.panel import Panel
@@ -76,7 +76,7 @@ class Measurer:
     def function(self, name: str, folder: Path) -> OwnFunction:
         """The predictor of that name for the study in a folder. One in that folder comes before any other."""
         loaded = self._functions.get(name, {})
-        own = [file.resolve() for file in sorted(folder.glob("*.py")) if name in predictors_in(file)]
+        own = [file.resolve() for file in files_with_predictor(name, folder)]
         found = [function for file, function in loaded.items() if file in own or not own]
         if own and not found:
             raise LeakError(
@@ -149,7 +149,9 @@ class Measurer:
                 with self._working(model, panel, identity):
                     measurements = self._measurements(model, folder, identity)  # another process may have met them
                     measurements.gather(requests)
-            cache.save(key, entry := {"means": measurements.means(requests)})
+            with cache.lock(key):  # only now: a worker must not wait for the device while it holds this
+                if not (entry := cache.load(key)):
+                    cache.save(key, entry := {"means": measurements.means(requests)})
         return pd.DataFrame(recipe.centred(entry["means"].copy()), index=pd.Index(panel.names, name="name"))
 
     def model(self, spec: ModelSpec, *, folder: Path) -> "LanguageModel":
@@ -220,15 +222,15 @@ class Measurer:
         taken = function.fixtures(recipe.options)
         model = study.model if set(taken) - {"study", *(["centroids"] if saved else [])} else None
         key = cache_key(
-            *(
-                "own",
-                function.code.digest,
-                function.constants,
-                recipe.options,
-                study.settings,
-                panel.model_dump(mode="json"),
-            ),
-            *(model and self._identity(model, study.folder), saved and saved.digest, version("leak-claims")),
+            "own",
+            function.code.digest,
+            function.constants,
+            recipe.options,
+            study.settings,
+            panel.model_dump(mode="json"),
+            model and self._identity(model, study.folder),
+            saved and saved.digest,
+            version("leak-claims"),
         )
         cache = Cache()
         self.release()  # the worker that holds this lock may be waiting for the device

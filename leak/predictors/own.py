@@ -145,6 +145,10 @@ def predictors_in(file: Path) -> set[str]:
     return decorated(file, "predictor")
 
 
+def files_with_predictor(name: str, folder: Path) -> list[Path]:
+    return [file for file in sorted(folder.glob("*.py")) if name in predictors_in(file)]
+
+
 def functions_in(file: Path) -> list[OwnFunction]:
     """Run a file that has a predictor in it, as pytest would if it were named."""
     if not predictors_in(file):

@@ -90,16 +90,17 @@ class Passes:
     def text_log_probs(self, context: Context, questions: Questions, text: str, script: ForcedAnswers | None) -> Arrays:
         answers = script.answers if script else [[] for _ in questions]
         prefixes, endings = [], []
-        for prompt, answer in zip(render_all(self.model, context, questions), answers, strict=True):
+        ended = [not answer or answer[-1] in self.model.end_of_turn for answer in answers]
+        for prompt, answer, has_ended in zip(render_all(self.model, context, questions), answers, ended, strict=True):
             words = self.model.decode([token for token in answer if token not in self.model.end_of_turn])
-            said = before_ending(words, text, ended=not answer or answer[-1] in self.model.end_of_turn)
+            said = before_ending(words, text, ended=has_ended)
             prefix, ending = split_in_context(self.model, prompt.text + said, text)
             check_fits(self.model, len(prefix), len(ending), f"context {context.name!r}")
             prefixes.append(prefix)
             endings.append(ending)
         return {
             "log_p": np.array([each.sum() for each in log_probs(self.model, prefixes, endings)]),
-            "ended": np.array([not answer or answer[-1] in self.model.end_of_turn for answer in answers]),
+            "ended": np.array(ended),
             "prompt": self._shown(prefixes[0] + endings[0], len(prefixes[0]) - 1),
         }
 

@@ -42,9 +42,12 @@ class TextRecipe(BaseRecipe, ABC):
     def similarity(self, source: Context, target: Context) -> float: ...
 
     def prepare(self, panel: Panel, training: Training | None) -> Measurement:
-        sources = map(panel.context, panel.source_names)
-        values = [[self.similarity(source, target) for target in panel.contexts] for source in sources]
-        return Measurement([], lambda _: Computed(pairs(panel, values)))
+        def compute(_: MeasurementCache) -> Computed:
+            sources = map(panel.context, panel.source_names)
+            values = [[self.similarity(source, target) for target in panel.contexts] for source in sources]
+            return Computed(pairs(panel, values))
+
+        return Measurement([], compute)
 
 
 class Lexical(TextRecipe):
@@ -76,9 +79,13 @@ class TaskMatch(TextRecipe):
     title = "Same family"
     measure: Literal["task_match"] = "task_match"
 
+    def prepare(self, panel: Panel, training: Training | None) -> Measurement:
+        for context in panel.contexts:
+            if context.family is None:
+                raise LeakError(f"context {context.name!r} has no family")
+        return super().prepare(panel, training)
+
     def similarity(self, source: Context, target: Context) -> float:
-        if target.family is None:
-            raise LeakError(f"context {target.name!r} has no family")
         return float(source.family == target.family)
 
 

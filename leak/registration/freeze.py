@@ -15,7 +15,6 @@ from leak.engine.source import is_pinned
 from leak.predictors.own import OwnRecipe
 from leak.study.cases import WORDING, Case
 from leak.study.registration_file import FrozenCase, FrozenInputs, flattened
-from leak.tables.values import ColumnValues
 
 # Keys of a frozen case, and the starts of some. Registrations hold them, so they never change.
 TABLE, VALUES = "table ", "the values of "
@@ -59,15 +58,11 @@ class Freezer:
             sketches={key: sketch for key, sketch in sketches.items() if sketch},
         )
 
-    def by_file(self, name: str) -> dict[str, ColumnValues]:
-        """A column's values in each file that has some, which is how they are sealed while more may come."""
+    def files_by_key(self, name: str) -> dict[str, str]:
+        """Each file with some of a column's values, by the key that they are sealed under while more may come."""
         files = {piece.file for piece in self._columns.pieces(name) if piece.file and not piece.is_blank}
-        return {
-            f"{EARLY_VALUES}{normalize_name(name)} in {PurePosixPath(file).with_suffix('')}": self._columns.values(
-                name, file
-            )
-            for file in sorted(files)
-        }
+        prefix = f"{EARLY_VALUES}{normalize_name(name)} in "
+        return {f"{prefix}{PurePosixPath(file).with_suffix('')}": file for file in sorted(files)}
 
     def _plan(self, case: Case) -> FrozenInputs:
         spec, entry = self._study.spec, self._data.entry(case)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from leak.core.code import UsedCode, defines
 from leak.core.errors import LeakError
-from leak.predictors.own import predictors_in
+from leak.predictors.own import files_with_predictor, predictors_in
 from leak.study.load import Study
 from leak.study.shapes import CLAIMS
 
@@ -46,6 +46,8 @@ def own_code(study: Study, tests: Sequence[Path]) -> dict[str, str]:
         for name in (f"test_{claim}" for claim in study.spec.own_claims if claim not in CLAIMS)
     }
     for name in (recipe.function for recipe in study.spec.own_predictors.values()):
-        beside = [file for file in study.folder.glob("*.py") if name in predictors_in(file)]
-        found[name] = {UsedCode(file, name).digest for file in beside or candidates if name in predictors_in(file)}
+        places = files_with_predictor(name, study.folder) or [
+            file for file in candidates if name in predictors_in(file)
+        ]
+        found[name] = {UsedCode(file, name).digest for file in places}
     return {name: codes.pop() for name, codes in found.items() if len(codes) == 1}

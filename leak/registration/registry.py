@@ -190,8 +190,9 @@ class Registry:
                     with_keys_of(before.inputs, inputs, [key]),
                     with_keys_of(before.sketches, sketches, [key]),
                 )
-            for part, values in self.freezer.by_file(name).items() if has_values else []:
+            for part, file in self.freezer.files_by_key(name).items() if has_values else []:
                 if is_partial or part in before.inputs:
+                    values = columns.values(name, file)
                     inputs[part] = values.digest
                     sketches |= {part: values.sketch} if values.sketch else {}
         return now.model_copy(update={"inputs": inputs, "sketches": sketches})

@@ -34,6 +34,15 @@ BASELINES: dict[Baseline, tuple[str, str]] = {
 HELD_OUT = "held out"  # a column of the cells: where it is true they are scored, and never fitted on
 
 
+def check_sides(frame: pd.DataFrame) -> None:
+    if not set(SIDES) <= set(frame):
+        raise LeakError("a contest needs a table with a source and a target")
+
+
+def scored_rows(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame[frame[HELD_OUT].astype(bool)] if HELD_OUT in frame else frame
+
+
 class RuleComparison:
     """The best rule against a baseline, on some cells. Nothing is fitted until a result is asked for."""
 
@@ -42,8 +51,7 @@ class RuleComparison:
     ) -> None:
         if baseline not in BASELINES:
             raise LeakError(f"no baseline is called {baseline!r}; choose from {', '.join(BASELINES)}")
-        if not set(SIDES) <= set(cells.frame):
-            raise LeakError("a contest needs a table with a source and a target")
+        check_sides(cells.frame)
         self.cells, self.outcome, self.spec, self.baseline = cells, outcome, spec, baseline
         self.candidates, self.not_entered = spec.candidates(extra)
         if len({each.rule.name for each in self.candidates}) < len(self.candidates):
@@ -54,7 +62,7 @@ class RuleComparison:
             raise LeakError(f"{outcome} is both the outcome and a feature")
         self.rows, self.blank = cells.complete([*self.outcomes, *self.columns])
         self.held_out = self.rows[HELD_OUT].to_numpy(dtype=bool) if HELD_OUT in self.rows else None
-        self.scored = self.rows if self.held_out is None else self.rows[self.held_out]
+        self.scored = scored_rows(self.rows)
         check_size(self.rows, self.scored, spec.split)
         self.behaviors: list[str] = sorted(self.rows["behavior"].unique()) if "behavior" in self.rows else []
 

@@ -16,7 +16,7 @@ from leak.core.wording import left_out, sentences
 from leak.results.contests import SPLIT_LABELS, Contest
 from leak.results.decisions import Estimate, Expectation, Point
 from leak.rules.candidates import Rule
-from leak.rules.comparison import BASELINES, HELD_OUT, Baseline, RuleComparison, or_none
+from leak.rules.comparison import BASELINES, Baseline, RuleComparison, check_sides, or_none, scored_rows
 from leak.rules.cross_validation import BEST
 from leak.rules.fitted import FittedRule, fit_best
 from leak.rules.folds import check_size
@@ -170,16 +170,14 @@ def fit_rule(frame: pd.DataFrame, outcome: str, spec: ContestSpec, extra: Sequen
 
 def check_contest(cells: Cells, outcome: str, spec: ContestSpec) -> None:
     """Refuse what fitting would refuse. A column whose values are still to come is taken to have them all."""
-    if not set(SIDES) <= set(cells.frame):
-        raise LeakError("a contest needs a table with a source and a target")
+    check_sides(cells.frame)
     rows = cells.frame[cells.frame[outcome].notna()] if cells.frame[outcome].notna().any() else cells.frame
-    check_size(rows, rows[rows[HELD_OUT].astype(bool)] if HELD_OUT in rows else rows, spec.split)
+    check_size(rows, scored_rows(rows), spec.split)
 
 
 def bystanders(frame: pd.DataFrame, spec: ContestSpec) -> Cells:
     """A table's cells, less each source's own."""
-    if not set(SIDES) <= set(frame):
-        raise LeakError("a contest needs a table with a source and a target")
+    check_sides(frame)
     frame = frame.assign(target=frame["target"].replace(other_spellings(frame)))
     frame = with_distances_to_default(frame, spec.features.get("to_default", []), spec.default_context)
     return Cells(frame[frame["source"] != frame["target"]])

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from math import isclose
 from pathlib import Path
 
-from pydantic import ValidationError
-
-from leak.core.errors import LeakError
+from leak.core.errors import LeakError, error_context
+from leak.core.stored import parse_stored
 from leak.registration.differences import differences
 from leak.registration.freeze import values_key
 from leak.registration.registry import Registry
@@ -41,15 +40,16 @@ def inputs_behind(registry: Registry, case: Case, result: CaseResult) -> FrozenI
 
 def read_earlier(path: Path) -> Earlier:
     try:
-        results = Results.model_validate_json(path.read_bytes())
+        content = path.read_bytes()
     except OSError as error:
         raise LeakError(f"{path.name} cannot be read ({error.strerror})") from None
-    except ValidationError as error:
-        problem = error.errors()[0]
-        if problem["loc"] == ("format",):
-            raise LeakError(f"{path.name} has format {problem['input']}, which needs a newer leak") from None
-        cause = " ".join([*map(str, problem["loc"]), problem["msg"]])
-        raise LeakError(f"{path.name} is damaged, or is not a report's results ({cause})") from None
+    with error_context(f"{path.name} "):
+        results = parse_stored(
+            content,
+            Results,
+            newer="has format {}, which needs a newer leak",
+            damaged="is damaged, or is not a report's results ({})",
+        )
     ran = [snapshot(case, results.date, results.leak_version) for case in results.claims if case.verdict != "not_run"]
     return Earlier(results.date, {case.id: case for case in [*results.carried, *ran]})
 

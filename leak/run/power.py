@@ -4,7 +4,7 @@ from leak.columns.study_columns import StudyColumns
 from leak.core.errors import LeakError
 from leak.registration.registry import Registry
 from leak.results.decisions import DesignSummary, Power
-from leak.rules.comparison import HELD_OUT
+from leak.rules.comparison import scored_rows
 from leak.stats.cells import Cells
 from leak.stats.design import infer_design
 from leak.stats.gains import gain_power
@@ -23,7 +23,7 @@ def size_case(registry: Registry, case: Case) -> tuple[DesignSummary, Power]:
         )
     cells, shared_by = data.selection(case).complete_cells, registry.status(case).shared_by
     if entry.contest:
-        design = infer_design(cells.frame[cells.frame[HELD_OUT].astype(bool)] if entry.held_out else cells.frame, None)
+        design = infer_design(scored_rows(cells.frame), None)
         return design.summary, gain_power(design, shared_by=shared_by, **entry.thresholds)
     power = plan_power(
         cells,

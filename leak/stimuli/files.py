@@ -7,7 +7,7 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from leak.core.base import Spec
-from leak.core.errors import LeakError
+from leak.core.errors import LeakError, error_context
 from leak.core.names import normalize_name
 from leak.core.text import read_text
 from leak.stimuli.downloads import downloaded
@@ -55,15 +55,14 @@ def read_dataset(path: Path) -> list[StimulusRow]:
     for number, line in enumerate(read_text(path).split("\n"), start=1):
         if not line.strip():
             continue
-        try:
-            exchanges.append(_exchange(json.loads(line)))
-        except LeakError as error:
-            raise LeakError(f"{path}, line {number}: {error}") from None
-        except (ValueError, LookupError, TypeError, AttributeError):
-            raise LeakError(
-                f'{path}, line {number}: expected {{"messages": [...]}} with a user turn and an assistant turn, '
-                "once or several times, after any system turn"
-            ) from None
+        with error_context(f"{path}, line {number}: "):
+            try:
+                exchanges.append(_exchange(json.loads(line)))
+            except (ValueError, LookupError, TypeError, AttributeError):
+                raise LeakError(
+                    'expected {"messages": [...]} with a user turn and an assistant turn, '
+                    "once or several times, after any system turn"
+                ) from None
     if not exchanges:
         raise LeakError(f"{path}: has no rows")
     return exchanges
