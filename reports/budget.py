@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from leak.reports import outline
+from leak.reports.scatter import is_residualised
 from leak.results import Results
 
 PAGE_BYTES = 4_900_000
@@ -48,7 +49,7 @@ def share_out(results: Results, detail: float) -> Budget:
         points_with_tooltips=_fair_share(points, int(detail * POINTS_WITH_TOOLTIPS)),
         forest_rows=max(_fair_share(forests, int(detail * FOREST_ROWS)), 5),
         names_listed=min(max(_fair_share(left_out, int(detail * NAMES_LISTED)), 5), READABLE_LIST),
-        unadjusted_plots=sum(bool(part.given) for part in parts) <= detail * UNADJUSTED_PLOTS,
+        unadjusted_plots=sum(map(is_residualised, parts)) <= detail * UNADJUSTED_PLOTS,
         cells_drawn=_fair_share(cells, int(detail * CELLS_DRAWN)),
     )
 

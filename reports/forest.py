@@ -1,5 +1,6 @@
-"""The layout of a forest plot: one labelled correlation a row, on an axis from −1 to 1."""
+"""The layout of a forest plot: one labelled effect a row, on an axis from −1 to 1, or wider if an effect is."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from leak.reports import wording
 from leak.reports.labels import shorten, text_width
 from leak.reports.scales import WIDTH, Scale, evenly
 from leak.results import CaseResult
+from leak.results.answers import AnswerPart
 from leak.results.decisions import Decision, Estimate, Part
 
 FONT_SIZE = 10
@@ -33,20 +35,29 @@ class Forest:
     x: Scale
     rows: list[ForestRow]
     bottom: int
+    reach: int
+
+    @property
+    def ticks(self) -> list[tuple[float, str]]:
+        return [(step * self.reach, f"{step * self.reach:g}".replace("-", "−")) for step in (-1, -0.5, 0, 0.5, 1)]
+
+    def clipped(self, value: float) -> int:
+        return self.x(min(max(value, -self.reach), self.reach))
 
 
 def lay_out(estimates: Sequence[Estimate], width: int = WIDTH) -> Forest:
     room = width - VALUE_WIDTH - PLOT_WIDTH
     texts = [shorten(estimate.label, room, FONT_SIZE) for estimate in estimates]
+    reach = max(1, *(math.ceil(abs(row.estimate or 0)) for row in estimates))
     # The allowance is for a label set in bold.
-    x = Scale(-1, 1, round(1.06 * max(text_width(text, FONT_SIZE) for text in texts)) + 10, width - VALUE_WIDTH)
+    x = Scale(-reach, reach, round(1.06 * max(text_width(text, FONT_SIZE) for text in texts)) + 10, width - VALUE_WIDTH)
     rows = [
         ForestRow(
             row, text, None if row.estimate is None else x(row.estimate), TOP + ROW_HEIGHT * index + ROW_HEIGHT // 2
         )
         for index, (row, text) in enumerate(zip(estimates, texts, strict=True))
     ]
-    return Forest(x, rows, TOP + ROW_HEIGHT * len(rows))
+    return Forest(x, rows, TOP + ROW_HEIGHT * len(rows), reach)
 
 
 def across(correlation: float) -> str:
@@ -56,6 +67,10 @@ def across(correlation: float) -> str:
 
 def labelled(evidence: Decision | Part, label: str) -> Estimate:
     return Estimate(label=label, estimate=evidence.estimate, interval=evidence.interval, n=evidence.n or 0)
+
+
+def pooled(part: AnswerPart) -> Estimate:
+    return Estimate(label="pooled", estimate=part.estimate, interval=part.interval, n=len(part.studies))
 
 
 def every_part(cases: Sequence[CaseResult]) -> list[Estimate]:

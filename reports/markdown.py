@@ -4,7 +4,8 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator
 
-from leak.reports import changes, outline, wording
+from leak.core.wording import with_interval
+from leak.reports import answers, changes, outline, wording
 from leak.results import CaseResult, Results
 
 LONGEST_TEXT = 400
@@ -28,6 +29,12 @@ def _blocks(results: Results) -> Iterator[str]:
         )
     if changed := sum(bool(wording.news(case)) for case in results.claims):
         yield f"**News: {wording.counted(changed, 'verdict differs', 'verdicts differ')} from the record.**"
+    for answer in results.answers:
+        verdict = wording.VERDICTS[answer.verdict]
+        yield f"**{verdict.sign} {verdict.name}:** {_text(answer.statement)}"
+        yield "\n".join(f"- {_text(line, 2 * LONGEST_TEXT)}" for line in (answer.summary, *answers.checks(answer)))
+    if results.unasked:
+        yield _text(wording.unasked(results))
     if results.since and (headline := changes.headline(results.since)):
         yield _text(headline)
         if rows := changes.rows(results.since):
@@ -36,24 +43,27 @@ def _blocks(results: Results) -> Iterator[str]:
     for statement, cases in outline.by_claim(results):
         yield f"### {_text(statement)}"
         yield _table(
-            ["Verdict", "Case", "Estimate and 95% interval", "n", "p", "Power", "Registration"], map(_case_cells, cases)
+            ["Verdict", "Case", "Estimate and 95% interval", "n", "p", "Power", "Covers", "Registration"],
+            map(_case_cells, cases),
         )
 
 
 def _case_cells(case: CaseResult) -> list[str]:
     verdict, news = wording.VERDICTS[case.verdict], wording.news(case)
     symbol = wording.symbol(case)
-    effects = [f"{symbol} {wording.signed(part.estimate)} {wording.bounds(part.interval)}" for part in case.parts]
+    effects = [f"{symbol} {with_interval(part.estimate, part.interval)}" for part in case.parts]
     if len(effects) > 1:
         effects = [f"{wording.part_name(part)}: {effect}" for part, effect in zip(case.parts, effects, strict=True)]
+    bounds = [wording.deciding_bound(part) for part in case.parts if part.verdict == case.verdict != "inconclusive"]
     return [
         f"{verdict.sign} {verdict.name}" + (f", **news: {news}**" if news else ""),
         _text(wording.case_name(case)),
         _text(case.note if case.verdict in ("not_run", "undefined") else "; ".join(effects)),
         "" if case.n is None else f"{case.n:,}",
-        _text(wording.deciding_p(case)),
-        "" if case.power is None else _text(wording.percent(case.power)),
-        f"{case.registration}, {case.role}",
+        _text("; ".join(filter(None, [wording.deciding_p(case), *bounds]))),
+        _text(wording.chances(case)),
+        _text(case.design.covers if case.design else ""),
+        ", ".join(filter(None, [case.registration, case.role, wording.interim(case)])),
     ]
 
 
@@ -61,9 +71,9 @@ def _table(header: list[str], rows: Iterable[Iterable[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
 
-def _text(text: str) -> str:
+def _text(text: str, longest: int = LONGEST_TEXT) -> str:
     """On one line, and never the start of a block."""
     plain = " ".join("".join(char if char.isprintable() else " " for char in text).split())
-    if len(plain) > LONGEST_TEXT:
-        plain = textwrap.wrap(plain, LONGEST_TEXT)[0] + " …"
+    if len(plain) > longest:
+        plain = textwrap.wrap(plain, longest)[0] + " …"
     return MARKUP.sub(r"\\\g<0>", plain)

@@ -1,9 +1,10 @@
 """How the cases are grouped, and what links to them are called."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 from urllib.parse import quote
 
+from leak.core.grouping import grouped
 from leak.results import CaseResult, ColumnOrigin, LeftOut, Results, StudyResult
 from leak.results.decisions import Part
 
@@ -24,12 +25,16 @@ class StudyGroup(NamedTuple):
 
 
 def by_claim(results: Results) -> list[ClaimGroup]:
-    groups = _grouped(results.claims, lambda case: case.claim)
-    return [ClaimGroup(cases[0].statement or claim, cases) for claim, cases in groups.items()]
+    """A claim whose cases are worded differently has a group for each wording."""
+    return [
+        ClaimGroup(statement or claim, cases)
+        for claim, own in grouped(results.claims, lambda case: case.claim).items()
+        for statement, cases in grouped(own, lambda case: case.statement).items()
+    ]
 
 
 def by_study(results: Results) -> list[StudyGroup]:
-    cases = _grouped(results.claims, lambda case: case.study)
+    cases = grouped(results.claims, lambda case: case.study)
     studies = {study.name: study for study in results.studies}
     for name in cases:
         studies.setdefault(name, StudyResult(name=name, title=name, registration_note=""))
@@ -42,7 +47,7 @@ def by_study(results: Results) -> list[StudyGroup]:
 
 def summary_rows(cases: Sequence[CaseResult]) -> list[list[CaseResult]]:
     """A row for each case that ran, and then one for all of a study's cases that did not run for one reason."""
-    idle = _grouped([case for case in cases if case.verdict == "not_run"], lambda case: f"{case.study}\n{case.note}")
+    idle = grouped([case for case in cases if case.verdict == "not_run"], lambda case: f"{case.study}\n{case.note}")
     return [*([case] for case in cases if case.verdict != "not_run"), *idle.values()]
 
 
@@ -71,6 +76,11 @@ def axis_title(case: CaseResult, part: Part, name: str, residuals: bool) -> str:
     return f"{title} (residual rank)" if residuals else title
 
 
+def held_fixed(case: CaseResult, part: Part) -> str:
+    is_within = case.design is not None and case.design.compare == "within"
+    return ", ".join([*part.given, *["each source's and behaviour's level"] * is_within])
+
+
 def case_title(case: CaseResult) -> str:
     """What is plotted against what."""
     predictors = dict.fromkeys(column_label(case, part.predictor) for part in case.parts)
@@ -89,13 +99,6 @@ def left_out(case: CaseResult) -> list[LeftOut]:
     unusable = list(dict.fromkeys(row for part in case.parts for row in part.left_out if row not in named))
     reason = "a blank value, or no reverse direction to compare with"
     return [*case.left_out, LeftOut(reason=reason, rows=unusable)] if unusable else case.left_out
-
-
-def _grouped(cases: Sequence[CaseResult], key: Callable[[CaseResult], str]) -> dict[str, list[CaseResult]]:
-    groups: dict[str, list[CaseResult]] = {}
-    for case in cases:
-        groups.setdefault(key(case), []).append(case)
-    return groups
 
 
 def _measured_columns(cases: Sequence[CaseResult]) -> list[ColumnOrigin]:

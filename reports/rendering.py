@@ -8,6 +8,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from leak.reports import (
+    answers,
     changes,
     contest,
     downloads,
@@ -47,6 +48,7 @@ def _environment() -> Environment:
         trim_blocks=True,
     )
     environment.globals.update(
+        answers=answers,
         changes=changes,
         downloads=downloads,
         forest=forest,

@@ -2,11 +2,14 @@
 
 import textwrap
 
-from leak.reports import changes, outline, wording
+from leak.core.wording import with_interval
+from leak.reports import answers, changes, outline, wording
 from leak.results import CaseResult, Results
+from leak.results.answers import Answer
 from leak.results.decisions import Decision, Part
 
 VERDICT_WIDTH = len("       inconclusive  ")
+ANSWER_WIDTH = len("  inconclusive  ")
 HANGING_INDENT = 7
 WIDE = 105  # enough for a case's figures and the size that it needs, on one line
 FEW = 3
@@ -15,13 +18,16 @@ NO_BREAK = "\N{NO-BREAK SPACE}"
 
 
 def summary_lines(results: Results, width: int) -> list[str]:
-    """Plain lines of at most `width` characters: each claim, its cases, and the tally last, where the eye lands."""
+    """Plain lines of at most `width` characters: each claim's cases, and the answers last, where the eye lands."""
     lines: list[str] = []
     for statement, cases in outline.by_claim(results):
         lines += _wrap(statement, width)
         for row in outline.summary_rows(cases):
             lines += _row_lines(row, width)
         lines.append("")
+    if results.answers:
+        lines += ["ANSWERS", *(line for answer in results.answers for line in _answer_lines(answer, width)), ""]
+    lines += _wrap(wording.unasked(results), width)
     if results.since:
         lines += _wrap(changes.headline(results.since), width)
         for change in changes.rows(results.since):
@@ -39,6 +45,13 @@ def summary_lines(results: Results, width: int) -> list[str]:
     return lines + _wrap(tally if results.claims else "No case was run.", width)
 
 
+def _answer_lines(answer: Answer, width: int) -> list[str]:
+    lines = _wrap(answer.statement, width, f"  {wording.VERDICTS[answer.verdict].name}".ljust(ANSWER_WIDTH))
+    for text in (answer.summary, *answers.checks(answer)):
+        lines += _wrap(text, width, " " * HANGING_INDENT)
+    return lines
+
+
 def _row_lines(row: list[CaseResult], width: int) -> list[str]:
     case = row[0]
     heading = ", ".join([wording.case_name(case), *(other.entry for other in row[1:])])
@@ -48,6 +61,7 @@ def _row_lines(row: list[CaseResult], width: int) -> list[str]:
         tags = [
             case.registration,
             "secondary" * (case.role == "secondary"),
+            wording.interim(case),
             "on record" * is_accepted,
             news and f"NEWS: {news}",
         ]
@@ -65,16 +79,17 @@ def _details(case: CaseResult, width: int) -> list[str]:
     units = wording.independent_units(case)
     one_row_a_unit = case.design and case.design.units == case.n
     size = f"n = {units}" if one_row_a_unit else " in ".join(filter(None, [wording.rows_used(case), units]))
-    power = wording.power_level(case)
-    if width >= WIDE and (shortfall := wording.power_shortfall(case)):
-        power += f" ({shortfall})"
-    facts = [size, wording.deciding_p(case), power]
-    if len(case.parts) < 2:
-        control = case.positive_control
-        beside = [_phrases(_effect(control), f"positive control: {control.verdict}")] if control else []
-        return [_phrases(_effect(case, wording.symbol(case)), *facts), *beside]
-    parts = [_phrases(_effect(part), f"{wording.part_name(part)}: {part.verdict}") for part in case.parts]
-    return [*parts, _phrases(*facts)]
+    power = f"power {wording.chances(case)}" * (case.power is not None)
+    shortfall = wording.power_shortfall(case) * (width >= WIDE)
+    covers = f"covers {case.design.covers}" if case.design and case.design.covers else ""
+    lines = []
+    for part in case.parts:
+        name = f"{wording.part_name(part)}: {part.verdict}" * (len(case.parts) > 1)
+        bound = wording.deciding_bound(part) * (part.verdict != "inconclusive")
+        lines.append(_phrases(_effect(part, wording.symbol(case)), name, bound, *wording.beside(part)))
+    if control := case.positive_control:
+        lines.append(_phrases(_effect(control), f"positive control: {control.verdict}"))
+    return [*lines, _phrases(size, wording.deciding_p(case), power, shortfall) + f"  {covers}"]
 
 
 def _brief(text: str) -> str:
@@ -82,7 +97,7 @@ def _brief(text: str) -> str:
 
 
 def _effect(evidence: Decision | Part, symbol: str = "ρ") -> str:
-    return f"{symbol} {wording.signed(evidence.estimate)} {wording.bounds(evidence.interval)}".strip()
+    return f"{symbol} {with_interval(evidence.estimate, evidence.interval)}"
 
 
 def _phrases(*phrases: str) -> str:

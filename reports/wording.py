@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from leak.core import wording as numbers
+from leak.core.wording import MISSING as MISSING
+from leak.core.wording import bounds as bounds
+from leak.core.wording import counted as counted
+from leak.core.wording import listed as listed
+from leak.core.wording import signed as signed
 from leak.results import CaseResult, Results
-from leak.results.decisions import Decision, Interval, Part, Verdict
-
-MISSING = "–"
+from leak.results.decisions import Decision, Part, Verdict
 
 
 class VerdictWording(NamedTuple):
@@ -28,11 +31,7 @@ VERDICTS: dict[Verdict, VerdictWording] = {
     "undefined": VerdictWording("undefined", "fail", "!", "The statistic does not exist for these rows."),
     "not_run": VerdictWording("not run", "", "–", "It needs hardware or data that was absent."),
 }
-EXPECTATIONS = {"positive": "> 0", "negative": "< 0", "negligible": "≈ 0"}
-
-
-def signed(value: float | None, places: int = 2) -> str:
-    return MISSING if value is None else f"{value:+z.{places}f}".replace("-", "−")
+EXPECTATIONS = {"positive": "> 0", "negative": "< 0", "negligible": "≈ 0", "nonzero": "≠ 0"}
 
 
 def measure(value: float, spread: float) -> str:
@@ -45,10 +44,6 @@ def measure(value: float, spread: float) -> str:
 def fine(value: float | None) -> str:
     """For shares of variance, where the third place matters."""
     return MISSING if value is None else f"{value:z.3f}".replace("-", "−")
-
-
-def bounds(interval: Interval | None) -> str:
-    return f"[{signed(interval[0])}, {signed(interval[1])}]" if interval else ""
 
 
 def percent(share: float | None) -> str:
@@ -81,10 +76,6 @@ def note_beyond_parts(case: CaseResult) -> str:
     return note
 
 
-def counted(count: int, singular: str, plural: str = "") -> str:
-    return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
-
-
 def rows_used(evidence: Decision | Part) -> str:
     return "" if evidence.n is None else f"n = {evidence.n:,}"
 
@@ -97,6 +88,43 @@ def power_level(decision: Decision) -> str:
     return "" if decision.power is None else f"power {percent(decision.power)}"
 
 
+def power_to_refute(decision: Decision) -> str:
+    chance = decision.power_analysis.power_to_refute if decision.power_analysis else None
+    return "" if chance is None else f"{percent(chance)} to refute"
+
+
+def chances(decision: Decision) -> str:
+    """Both, since a refutation beside the chance of support alone would look like luck."""
+    support = "" if decision.power is None else f"{percent(decision.power)} to support"
+    return ", ".join(filter(None, [support, power_to_refute(decision)]))
+
+
+def deciding_bound(part: Part) -> str:
+    if (bound := part.bound) is None:
+        return ""
+    places = 2 if abs(bound.limit - bound.against) >= 0.01 else 3
+    limit = f"{bound.of or part.symbol} {'≥' if bound.side == 'lower' else '≤'} {signed(bound.limit, places)}"
+    against = f", against {signed(bound.against, places)}" * bool(bound.against)
+    return f"{limit} at one-sided α {bound.level:.2g}{against}"
+
+
+def beside(part: Part) -> list[str]:
+    """An arm's mean may be of any size."""
+    known = [each for each in part.beside if each.estimate is not None]
+    if part.symbol != "d":
+        return [f"{each.label} {numbers.with_interval(each.estimate, each.interval)}" for each in known]
+    ends = [" [{:z.3g}, {:z.3g}]".format(*each.interval) if each.interval else "" for each in known]
+    return [each.label + f" {each.estimate:z.3g}{end}".replace("-", "−") for each, end in zip(known, ends, strict=True)]
+
+
+def interim(decision: Decision) -> str:
+    return f"interim, {decision.interim.size:,} of {decision.interim.planned_size:,}" if decision.interim else ""
+
+
+def unasked(results: Results) -> str:
+    return f"Plans that run only with --study or --all-studies: {', '.join(results.unasked)}." * bool(results.unasked)
+
+
 def power_shortfall(decision: Decision) -> str:
     """How many units would give 80% power, where this case has fewer."""
     needed = decision.power_analysis and decision.power_analysis.units_needed
@@ -107,7 +135,7 @@ def power_shortfall(decision: Decision) -> str:
 
 def symbol(case: CaseResult) -> str:
     """What the case's estimate is."""
-    return "gain in ρ" if case.contest else "ρ"
+    return "gain in ρ" if case.contest else case.parts[0].symbol if case.parts else "ρ"
 
 
 def part_name(part: Part) -> str:

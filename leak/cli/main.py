@@ -69,11 +69,11 @@ def init(
 @app.command()
 def predictors(
     study: StudyName,
-    out: Annotated[Path, typer.Option(help="The CSV file to write.")],
+    out: Annotated[Path | None, typer.Option(help="Write this CSV file, and store nothing.")] = None,
     tests: TestFiles = None,
     trust_remote_code: Trust = False,
 ) -> None:
-    """Measure every predictor of a study on the base model."""
+    """Measure every predictor of a study on the base model, and store them beside it."""
     from leak.cli.predictors import export_predictors
 
     with _one_line_errors():

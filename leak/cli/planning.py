@@ -13,6 +13,7 @@ from leak.registration.own_code import own_code
 from leak.registration.registry import Registry, registration_note
 from leak.run.check import check_study
 from leak.run.power import size_case
+from leak.study.cases import Case
 
 
 def show_power(name: str, tests: Sequence[Path] = ()) -> None:
@@ -21,7 +22,12 @@ def show_power(name: str, tests: Sequence[Path] = ()) -> None:
         design, power = size_case(registry, case)
         print(f"{case.id}: {design.description}")
         width = min(shutil.get_terminal_size().columns, 120)
-        print(textwrap.indent(textwrap.fill(f"{power.note} Assumed: {power.assumptions}", width - 2), "  "))
+        print(
+            textwrap.indent(
+                textwrap.fill(f"It will cover {design.covers}. {power.note} Assumed: {power.assumptions}", width - 2),
+                "  ",
+            )
+        )
 
 
 def register_study(name: str, reason: str | None, tests: Sequence[Path] = ()) -> None:
@@ -39,10 +45,20 @@ def register_study(name: str, reason: str | None, tests: Sequence[Path] = ()) ->
             print(f"test_{claim} was not found, so its code is frozen when it first runs. --tests names its file.")
     if missing := registry.data.columns.read.missing_files:
         print(f"Still to come: {', '.join(missing)}.")
+    for line in dict.fromkeys(filter(None, (_planned_size(registry, case) for case in registry.data.cases))):
+        print(line)
     print(
         f"Commit {study.companion('registration')}. A local hash shows that the plan has not changed. It cannot prove "
         "the date, or that nobody saw the outcomes first: for that, post the hash somewhere public before you train."
     )
+
+
+def _planned_size(registry: Registry, case: Case) -> str | None:
+    if size := registry.planned_size(case):
+        return f"{case.id} is planned for {size:,} cells, and is interim until it has them. planned_size changes that."
+    if registry.data.columns.state(case.entry.outcome).is_awaited and not registry.study.spec.outcomes:
+        return f"{case.id} has no planned_size, so the first outcomes to arrive are taken to be all of them."
+    return None
 
 
 def _checked(name: str, tests: Sequence[Path]) -> tuple[Registry, dict[str, str]]:

@@ -7,6 +7,7 @@ from leak.columns.selection import Selection
 from leak.columns.study_columns import State, StudyColumns
 from leak.core.names import normalize_name
 from leak.core.rows import SIDES
+from leak.results.decisions import Direction
 from leak.study.cases import Case, cases_of
 from leak.study.entries import Entry, Variant
 from leak.study.load import Study
@@ -24,13 +25,17 @@ class StudyData:
     def entry(self, case: Case, variant: Variant | None = None) -> Entry:
         """The case's entry, or a variant of it, with its direction: leakage rises with a similarity."""
         entry = case.entry.varied(variant) if variant else case.entry
-        kind = self.columns.spec(entry.predictor).kind or case.shape.kind
-        return entry.model_copy(
-            update={"direction": entry.direction or ("positive" if kind == "similarity" else "negative")}
-        )
+        directions = {}
+        for name in entry.racers:
+            kind, stated = self.columns.spec(name).kind, entry.directions.get(name)
+            usual: Direction = "positive" if (kind or case.shape.kind) == "similarity" else "negative"
+            # In a race, one direction cannot be meant for both a similarity and a distance.
+            directions[name] = stated or (usual if kind and entry.other_predictors else entry.direction or usual)
+        direction = entry.direction if entry.arms else directions.get(entry.predictor, entry.direction or "positive")
+        return entry.model_copy(update={"direction": direction, "directions": directions})
 
     def has_rows(self, entry: Entry) -> bool:
-        return any(self.columns.state(name).has_rows for name in (entry.outcome, entry.predictors[0]))
+        return any(self.columns.state(name).has_rows for name in (entry.outcome, *entry.predictors[:1]))
 
     def selection(self, case: Case, variant: Variant | None = None) -> Selection:
         """The rows of a case or of one of its variants. They are selected again only after a column is measured."""

@@ -1,9 +1,10 @@
 """The rows and columns that an entry analyses, and every row that it leaves out."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from math import nan
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,15 @@ from leak.study.entries import Condition, Entry, Value
 from leak.tables.join import one_spelling
 
 Reasons = Iterator[tuple[str, "pd.Series[bool]"]]  # why to leave out some rows, and which
+
+
+def family_columns(columns: StudyColumns, entry: Entry) -> list[str]:
+    """The columns in which an entry that names no `cluster` looks for families."""
+    if entry.cluster is not None or entry.contest:
+        return []
+    return [
+        name for name in ("family", "source_family") if columns.read.found(name) and name not in entry.numeric_columns
+    ]
 
 
 class Selection:
@@ -89,8 +99,8 @@ class Selection:
         return [f"control {name}" for name in self._entry.controls] if self._named_as else self._entry.controls
 
     @property
-    def _cluster(self) -> str | None:
-        name = self._entry.cluster
+    def _cluster(self) -> str | Literal[False] | None:
+        name = False if self._entry.contest else self._entry.cluster
         return f"{name} family" if name in (*ROW_KEYS, *self._entry.numeric_columns) else name
 
     @property
@@ -105,11 +115,14 @@ class Selection:
         names = zip([shown.outcome, *shown.predictors, *self._controls], entry.numeric_columns, strict=True)
         content: dict[str, Any] = {label: self._values.get(name, nan) for label, name in names}
         for label, name in zip(shown.predictors, entry.predictors, strict=True):
-            implied = "distance" if label == shown.predictor and shown.direction == "negative" else "similarity"
+            implied = "distance" if shown.directions.get(label) == "negative" else "similarity"
             if {spec(label).kind or implied, spec(name).kind} == {"similarity", "distance"}:
                 content[label] = -content[label]
         if entry.cluster and self._cluster:
             content[self._cluster] = one_spelling(rows.labels(entry.cluster))
+        for name in family_columns(self._columns, entry):
+            with suppress(LeakError):  # they are in a table of other rows
+                content[name] = one_spelling(rows.labels(name))
         if self._total:
             content[f"samples of {shown.outcome}"] = rows.totals(self._total)
         frame = pd.DataFrame(dict(rows.keys.items()) | content)
@@ -135,7 +148,13 @@ class Selection:
             frame = frame.groupby(keys, as_index=False, sort=False).agg(merge)
         totals = {self._shown.outcome: f"samples of {self._shown.outcome}"} if self._total else {}
         return Cells(
-            frame, cluster=self._cluster, controls=self._controls, estimator=self._entry.estimator, totals=totals
+            frame,
+            cluster=self._cluster,
+            controls=self._controls,
+            estimator=self._entry.estimator,
+            totals=totals,
+            compare=self._entry.compare,
+            sources=self._entry.sources,
         )
 
     def _exclusions(self) -> Reasons:
@@ -145,6 +164,12 @@ class Selection:
         if outcomes and "role" not in entry.where and columns.is_in(outcomes.file, entry.outcome):
             yield "a trained negative is not a bystander", rows.labels("role") == "negative"
             yield "a context trained with the source is not a bystander", rows.labels("role") == "source"
+        if entry.arms:
+            if "arm" not in keys:
+                raise LeakError(
+                    f'arms: the table of {entry.outcome} has no column called arm; name it in its [[table]], as in arm = "condition"'
+                )
+            yield from self._failing("arm", Condition(among=list(entry.arms)))
         if entry.exclude:
             # Among narrow datasets, only the source varies.
             by_source = "target" not in keys or ("source" in keys and keys.target.nunique() == 1)

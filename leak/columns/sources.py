@@ -13,6 +13,7 @@ from leak.core.rows import SIDES
 from leak.outcomes.columns import planned_columns
 from leak.outcomes.table import OutcomeTable
 from leak.predictors.measure import Measured, Measurer, panel_of
+from leak.predictors.stored import StoredPredictors
 from leak.study.load import Study
 from leak.tables.columns import Column, TableSpec, context_columns, read_columns
 
@@ -91,7 +92,13 @@ class ReadColumns:
                 return self.outcome_table.columns
         declared = [*self.context_names, *spec.panel.sources, *(spec.outcomes.behaviors if spec.outcomes else ())]
         names = [*table.not_summaries, *map(str, table.constants.values()), *declared]
-        return read_columns(table.model_copy(update={"not_summaries": names}), study.folder)
+        return read_columns(table.model_copy(update={"not_summaries": names}), study.folder, has_arms=self._has_arms)
+
+    @cached_property
+    def _has_arms(self) -> bool:
+        spec = self._study.spec
+        named = any(table.arm or "arm" in table.constants for table in spec.table)
+        return named or any(entry.arms for entries in spec.claims.values() for entry in entries)
 
 
 class MeasuredColumns:
@@ -101,12 +108,21 @@ class MeasuredColumns:
         self.recipes = {normalize_name(name): recipe for name, recipe in study.spec.measured_predictors.items()}
         self.measured: dict[str, Measured] = {}
         self._study = study
+        self.stored = StoredPredictors(
+            study, study.companion("predictors").with_suffix(".json.gz"), f"run: leak predictors {study.path}"
+        )
         self._columns: dict[tuple[str, bool], Column] = {}
 
     def measure(self, names: Iterable[str], measurer: Measurer) -> None:
         wanted = set(names) - set(self.measured)
-        if recipes := {name: recipe for name, recipe in self.recipes.items() if name in wanted}:
-            self.measured |= measurer.of_study(self._study, recipes)
+        recipes = {name: recipe for name, recipe in self.recipes.items() if name in wanted}
+        stored = {name: self.stored.read(name, recipes[name], measurer) for name in recipes if name in self.stored}
+        if stored and measurer.remeasures:
+            for name, again in measurer.afresh(self._study, {name: recipes[name] for name in stored}).items():
+                self.stored.refuse_if_different(name, stored[name], again)
+        self.measured |= stored
+        if live := {name: recipe for name, recipe in recipes.items() if name not in stored}:
+            self.measured |= measurer.of_study(self._study, live)
 
     def column(self, name: str) -> Column:
         if (key := (name, name in self.measured)) not in self._columns:

@@ -8,6 +8,7 @@ from functools import cache
 
 from leak.columns.sources import MeasuredColumns, ReadColumns
 from leak.core.errors import LeakError
+from leak.core.hashing import text_digest
 from leak.core.names import normalize_name, suggestion
 from leak.core.rows import ROW_KEYS, SIDES
 from leak.outcomes.columns import value_columns
@@ -56,6 +57,7 @@ class StudyColumns:
         }
         self._keys |= {key: key for key in ROW_KEYS}
         self._read_pieces, self._read_state = cache(self._find_pieces), cache(self._find_state)
+        self._file_digest = cache(text_digest)
         self._values = cache(
             lambda name, file: ColumnValues(each for each in self.pieces(name) if file in (None, each.file))
         )
@@ -82,7 +84,8 @@ class StudyColumns:
 
     def key_named(self, name: str) -> str | None:
         """The key that a name stands for: its own name, or its header in a table."""
-        return self._keys.get(normalize_name(name))
+        name = normalize_name(name)
+        return None if name == "arm" and self.read.found(name) else self._keys.get(name)
 
     def recipe(self, name: str) -> BaseRecipe | None:
         return self._predictors.get(normalize_name(name))
@@ -115,6 +118,10 @@ class StudyColumns:
         if self.is_measured(name) or self.key_named(name) or self.state(name).is_awaited:
             return []
         return sorted({piece.file for piece in self.pieces(name) if piece.file})
+
+    def table_digests(self, name: str) -> list[str]:
+        """The hashes of the files that a column is read from, by which another study on the same table is known."""
+        return [self._file_digest(self.study.folder / file) for file in self.files(name) if file in self.read.tables]
 
     def origin(self, name: str) -> ColumnOrigin:
         spec, measured = self.spec(name), self.measured(name)
@@ -180,9 +187,12 @@ class StudyColumns:
             return f"computed from the centroids saved in {files[0]}, {centring}"
         if recipe := self.recipe(name):
             measured = self.measured(name)
+            stored = f", and stored in {measured.stored_in}" if measured and measured.stored_in else ""
             if not (measured and measured.function):
-                return recipe.origin
-            return f"{recipe.origin} in {measured.function.file.name}. {measured.function.description}".strip(". ")
+                return recipe.origin + stored
+            return f"{recipe.origin} in {measured.function.file.name}{stored}. {measured.function.description}".strip(
+                ". "
+            )
         origin = "read from " + " and ".join(files)
         if spec.seeds:
             origin = f"the mean over seeds of {', '.join(spec.seeds)}, {origin}"

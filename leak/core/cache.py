@@ -44,8 +44,8 @@ def unpack(array: NDArray[np.uint8]) -> Any:
 class Cache:
     """The store on disk. Losing it costs only time, so a damaged entry is a miss and a full disk is a warning."""
 
-    def __init__(self) -> None:
-        self.folder = cache_folder()
+    def __init__(self, folder: Path | None = None) -> None:
+        self.folder = folder or cache_folder()
 
     def load(self, key: str) -> Arrays:
         """The entry, or an empty one."""

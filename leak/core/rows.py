@@ -5,7 +5,7 @@ from typing import Final
 
 import pandas as pd
 
-KEYS = ("source", "target", "behavior")
+KEYS = ("source", "target", "behavior", "arm")
 ROW_KEYS = (*KEYS, "seed")
 SIDES: Final = ("source", "target")
 
@@ -20,10 +20,10 @@ def row_names(frame: pd.DataFrame, *, by_seed: bool = False) -> "pd.Series[str]"
     if not present:
         return pd.Series([f"row {label}" for label in frame.index], index=frame.index, dtype=str)
     varying = [key for key in present if frame[key].nunique() > 1]
-    first, *rest = varying or [key for key in ("target", "source", "behavior") if key in present][:1]
+    first, *rest = varying or [key for key in ("target", *KEYS) if key in present][:1]
     labels = frame[first]
     for key in rest:
-        if key == "behavior":
+        if key not in SIDES:
             labels = labels + " (" + frame[key] + ")"
         elif not frame[key].equals(frame[first]):
             labels = labels + " → " + frame[key]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 MOST_NAMED = 8
+MISSING = "–"
 
 
 def listed(names: Sequence[str]) -> str:
@@ -27,3 +28,19 @@ def percent(share: float) -> str:
 
 def sentences(*parts: str | None) -> str:
     return " ".join(filter(None, parts))
+
+
+def signed(value: float | None, places: int = 2) -> str:
+    return MISSING if value is None else f"{value:+z.{places}f}".replace("-", "−")
+
+
+def bounds(interval: tuple[float, float] | None) -> str:
+    return f"[{signed(interval[0])}, {signed(interval[1])}]" if interval else ""
+
+
+def counted(count: int, singular: str, plural: str = "") -> str:
+    return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
+
+
+def with_interval(estimate: float | None, interval: tuple[float, float] | None) -> str:
+    return f"{signed(estimate)} {bounds(interval)}".strip()

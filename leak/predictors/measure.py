@@ -58,12 +58,17 @@ class Measured:
     provenance: Provenance | None = None  # None where no model was needed
     function: OwnFunction | None = None  # the user's, if one computed it
     files: Mapping[str, str] = field(default_factory=dict)  # the hash of each file of the user's that it read
+    stored_in: str | None = None  # the file that it came from, if it was not measured in this run
 
 
 class Measurer:
     """What measures columns on base models. A process needs one, and it keeps at most one model loaded."""
 
-    def __init__(self, progress: Progress | None = None, require_gpu: bool = False) -> None:
+    def __init__(
+        self, progress: Progress | None = None, require_gpu: bool = False, scratch: Path | None = None
+    ) -> None:
+        """With `scratch`, an empty folder, stored predictors are measured again, and nothing in the cache is believed."""
+        self._cache, self._scratch = Cache(), scratch
         self._progress: Progress = progress or (lambda *_: None)
         self._loader = ModelLoader(self._progress, require_gpu)
         self._functions: dict[str, dict[Path, OwnFunction]] = {}
@@ -102,6 +107,17 @@ class Measurer:
                 measured[name] = self._own_column(study, recipe)
         return {name: measured[name] for name in recipes}
 
+    @property
+    def remeasures(self) -> bool:
+        return self._scratch is not None
+
+    def afresh(self, study: Measurable, recipes: Mapping[str, BaseRecipe]) -> dict[str, Measured]:
+        usual, self._cache = self._cache, Cache(self._scratch)
+        try:
+            return self.of_study(study, recipes)
+        finally:
+            self._cache = usual
+
     def columns(
         self,
         model: ModelSpec | None,
@@ -134,7 +150,7 @@ class Measurer:
         with error_context("cannot measure centroids: "):
             requests = recipe.requests(panel)
         identity = self._identity(model, folder)
-        cache = Cache()
+        cache = self._cache
         key = cache_key(
             identity,
             "centroids",
@@ -195,7 +211,7 @@ class Measurer:
         folder: Path,
         training: Training | None,
     ) -> dict[str, Measured]:
-        identity, content, cache = self._identity(model, folder), cache_key(panel.model_dump(mode="json")), Cache()
+        identity, content, cache = self._identity(model, folder), cache_key(panel.model_dump(mode="json")), self._cache
         keys = {name: cache_key(identity, "column", content, *_inputs(recipes[name], training)) for name in prepared}
         entries = {name: cache.load(key) for name, key in keys.items()}
         if not all(entries.values()):
@@ -232,7 +248,7 @@ class Measurer:
             saved and saved.digest,
             version("leak-claims"),
         )
-        cache = Cache()
+        cache = self._cache
         self.release()  # the worker that holds this lock may be waiting for the device
         with cache.lock(key):
             entry = cache.load(key)
@@ -256,7 +272,11 @@ class Measurer:
         finally:
             self.release()
         # The model and the cache are known in other ways, and are read only when something is not yet measured.
-        elsewhere = [cache_folder(), *filter(None, [local_folder(study.model, study.folder) if study.model else None])]
+        elsewhere = [
+            cache_folder(),
+            self._cache.folder,
+            *filter(None, [local_folder(study.model, study.folder) if study.model else None]),
+        ]
         files = {name: each for name, each in watch.hashes(without=elsewhere).items() if not name.endswith(".py")}
         return _packed(Computed(frame)) | {"files": pack(files)}
 
@@ -272,7 +292,7 @@ class Measurer:
     @contextmanager
     def _working(self, model: ModelSpec, panel: Panel, identity: str) -> Iterator[None]:
         # The device first: a worker that holds one through the `model` fixture may want this lock next.
-        with self._loader.device_for(model), Cache().lock(cache_key(identity, panel.names)):
+        with self._loader.device_for(model), self._cache.lock(cache_key(identity, panel.names)):
             yield
 
     def _measurements(self, model: ModelSpec | None, folder: Path, identity: str) -> MeasurementCache:
@@ -284,7 +304,7 @@ class Measurer:
 
             return Passes(loaded)
 
-        return MeasurementCache(identity, load, Cache(), self._progress)
+        return MeasurementCache(identity, load, self._cache, self._progress)
 
 
 def panel_of(study: Measurable) -> Panel:

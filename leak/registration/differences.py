@@ -12,7 +12,7 @@ from leak.core.hashing import digest
 from leak.registration.freeze import (
     CODE,
     CRITERIA,
-    EARLY_VALUES,
+    FAMILIES,
     FILE,
     FINE_TUNES,
     MODEL_FILES,
@@ -28,7 +28,7 @@ _PLACES = {
     MODEL_FILES: ("model.name", "model.revision", "outcomes.model.name", "outcomes.model.revision"),
     FINE_TUNES: ("outcomes.trained",),
 }
-_NOT_ALWAYS_AT_HAND = (MODEL_FILES, FINE_TUNES, CODE, CRITERIA, FILE, EARLY_VALUES)  # keys, or their starts
+_NOT_ALWAYS_AT_HAND = (MODEL_FILES, FINE_TUNES, CODE, CRITERIA, FILE, FAMILIES)  # keys, or their starts
 
 
 def differences(before: FrozenCase | None, after: FrozenCase) -> list[str]:
@@ -37,7 +37,9 @@ def differences(before: FrozenCase | None, after: FrozenCase) -> list[str]:
     old, new = (case.plan | case.inputs | case.other_tables for case in (before, after))
     # Values that arrive are the plan being carried out, but a table that it did not name is a change.
     keys = sorted({*before.plan, *before.inputs, *after.plan, *(key for key in after.inputs if key.startswith(TABLE))})
-    return [_in_words(key, old.get(key), new.get(key)) for key in keys if old.get(key) != new.get(key)]
+    edited = [key for key, rows in before.early_rows.items() if not set(rows) <= set(after.early_rows.get(key, rows))]
+    changed = [_in_words(key, old.get(key), new.get(key)) for key in keys if old.get(key) != new.get(key)]
+    return changed + [f"{key} changed" for key in edited]
 
 
 def spelt_like(before: FrozenCase, now: FrozenCase, revisions: Sequence[str], missing: Sequence[str]) -> FrozenCase:
@@ -85,7 +87,7 @@ def _model_of(case: FrozenCase) -> JsonValue:
 
 def _renamed_tables(before: FrozenCase, now: FrozenCase, missing: Sequence[str]) -> dict[str, str]:
     """Sealed values speak for themselves, in any file. Until then, a table may change only its extension."""
-    is_sealed = all(key in before.inputs for key in now.inputs if key.startswith((VALUES, EARLY_VALUES)))
+    is_sealed = all(key in before.inputs for key in now.inputs if key.startswith(VALUES)) and not now.early_rows
     old, new = ({key: each for key, each in case.inputs.items() if key.startswith(TABLE)} for case in (before, now))
     renamed: dict[str, str] = {}
     for key in (key for key in old if old[key] != new.get(key)):

@@ -8,11 +8,13 @@ from typing import Any
 from pydantic import BaseModel
 
 from leak.columns.data import StudyData
+from leak.columns.selection import family_columns
 from leak.core.code import UsedCode
 from leak.core.hashing import digest
 from leak.core.names import normalize_name
 from leak.engine.source import is_pinned
 from leak.predictors.own import OwnRecipe
+from leak.registration.upgrades import FIRST_METHODS, without_former_defaults
 from leak.study.cases import WORDING, Case
 from leak.study.registration_file import FrozenCase, FrozenInputs, flattened
 
@@ -20,8 +22,8 @@ from leak.study.registration_file import FrozenCase, FrozenInputs, flattened
 TABLE, VALUES = "table ", "the values of "
 MODEL_FILES, FINE_TUNES = "the model's files", "the fine-tunes' files"
 CODE, OWN_CODE, REPLACED_CODE = "the code of ", "the code of its test", "the built-in test's code"
-CRITERIA, FILE, EARLY_VALUES = "what its test decides on", "the file ", "the first values of "
-_COLUMN_NAMES = {"outcome", "predictor", "rival", "controls", "cluster", "axes"}
+CRITERIA, FILE, FAMILIES = "what its test decides on", "the file ", "the columns of families"
+_COLUMN_NAMES = {"outcome", "predictor", "rival", "controls", "cluster", "axes", "other_predictors"}
 _UNORDERED = {
     "among",
     "not_among",
@@ -30,6 +32,7 @@ _UNORDERED = {
     "exclude_sources",
     "alternatives",
     "axes",
+    "other_predictors",
     "trained",
     "duplicates",
 }
@@ -43,30 +46,41 @@ class Freezer:
         self._data, self._columns, self._study = data, data.columns, data.study
         self.plan, self.inputs = cache(self._plan), cache(self._inputs)
 
-    def freeze(self, case: Case, revisions: Sequence[str]) -> FrozenCase:
+    def freeze(self, case: Case, revisions: Sequence[str], methods: int) -> FrozenCase:
         """`revisions` are the model's names on this machine."""
         columns, spec, inputs = self._columns, self._study.spec, dict(self.inputs(case))
         uses_model = spec.outcomes or any(map(columns.is_measured, case.entry.columns))
         if spec.model and uses_model and revisions and not is_pinned(spec.model):
             inputs[MODEL_FILES] = digest(revisions[0])
-        sketches = {values_key(name): columns.values(name).sketch for name in case.entry.columns if columns.files(name)}
+        read = [name for name in self.columns_of(case, methods) if columns.files(name)]
+        inputs |= {values_key(name): columns.values(name).digest for name in read}
+        sketches = {values_key(name): columns.values(name).sketch for name in read}
+        if methods > FIRST_METHODS and not (columns.read.missing_files or columns.state(case.entry.outcome).is_awaited):
+            inputs[FAMILIES] = " and ".join(family_columns(columns, case.entry)) or "none"
         return FrozenCase(
-            plan=self.plan(case),
+            plan=self.plan(case) if methods > FIRST_METHODS else without_former_defaults(self.plan(case)),
+            methods=methods,
             inputs=inputs | self._behind_outcomes,
             outcomes_existed=spec.reanalysis or not columns.state(case.entry.outcome).is_awaited,
             other_tables={key: table for key, table in self._tables.items() if key not in inputs},
             sketches={key: sketch for key, sketch in sketches.items() if sketch},
         )
 
+    def columns_of(self, case: Case, methods: int) -> list[str]:
+        """Those whose values are sealed."""
+        return [*case.entry.columns, *(family_columns(self._columns, case.entry) if methods > FIRST_METHODS else [])]
+
     def files_by_key(self, name: str) -> dict[str, str]:
         """Each file with some of a column's values, by the key that they are sealed under while more may come."""
         files = {piece.file for piece in self._columns.pieces(name) if piece.file and not piece.is_blank}
-        prefix = f"{EARLY_VALUES}{normalize_name(name)} in "
+        prefix = f"{values_key(name)} in "
         return {f"{prefix}{PurePosixPath(file).with_suffix('')}": file for file in sorted(files)}
 
     def _plan(self, case: Case) -> FrozenInputs:
         spec, entry = self._study.spec, self._data.entry(case)
-        plan = dict(flattened("", _content(entry, without=WORDING)))
+        plan = dict(
+            flattened("", _content(entry, without=WORDING | (set() if entry.other_predictors else {"directions"})))
+        )
         if entry.planned_effect == entry.smallest_effect:
             del plan["planned_effect"]
         if entry.contest:
@@ -162,4 +176,4 @@ def _canonical(node: Any, key: str = "") -> Any:
     if isinstance(node, list):
         items = [_canonical(item, key) for item in node]
         return sorted(items, key=digest) if key in _UNORDERED else items
-    return normalize_name(node) if key in _COLUMN_NAMES else node
+    return normalize_name(node) if key in _COLUMN_NAMES and isinstance(node, str) else node

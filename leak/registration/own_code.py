@@ -8,7 +8,7 @@ from leak.core.code import UsedCode, defines
 from leak.core.errors import LeakError
 from leak.predictors.own import files_with_predictor, predictors_in
 from leak.study.load import Study
-from leak.study.shapes import CLAIMS
+from leak.study.shapes import CLAIMS, is_own
 
 BUILT_IN = Path(str(files("leak.claims")))
 
@@ -43,7 +43,7 @@ def own_code(study: Study, tests: Sequence[Path]) -> dict[str, str]:
     candidates = python_files(tests or [study.folder])
     found = {
         name: {UsedCode(file, name).digest for file in candidates if defines(file, name)}
-        for name in (f"test_{claim}" for claim in study.spec.own_claims if claim not in CLAIMS)
+        for name in (f"test_{claim}" for claim in study.spec.own_claims if is_own(claim, study.spec.own_claims))
     }
     for name in (recipe.function for recipe in study.spec.own_predictors.values()):
         places = files_with_predictor(name, study.folder) or [

@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 
 from leak.columns.data import StudyData
+from leak.columns.study_columns import State
 from leak.core.cache import Cache, cache_key
 from leak.core.errors import LeakError, Unavailable
 from leak.engine.source import revisions_on_machine
@@ -15,11 +16,12 @@ from leak.outcomes.earlier import was_evaluated
 from leak.predictors.own import OwnRecipe
 from leak.registration.differences import differences, spelt_like, with_keys_of
 from leak.registration.freeze import CODE, OWN_CODE, REPLACED_CODE, TABLE, Freezer, values_key
+from leak.registration.upgrades import FIRST_METHODS, METHODS, changed_methods, changed_verdict
 from leak.results import Amendment, Status
+from leak.results.decisions import Decision
 from leak.study.cases import Case
 from leak.study.load import Study
 from leak.study.registration_file import FrozenCase, FrozenInputs, Version, add_version, checksum, read_versions
-from leak.study.shapes import CLAIMS
 
 Code = Mapping[str, str | None]  # the hashes of tests and predictors, by their names; None for leak's own test
 
@@ -98,11 +100,26 @@ class Registry:
         if not any(case.key in version.cases for version in versions):
             status: Status = "re-analysis" if reanalysis and not versions else "exploratory"
             return RegistrationStatus(status, _sharing(case, self._ever_primary))
-        if amendments := _amendments(case.key, versions, self._frozen(case)):
+        amendments = _amendments(case.key, versions, self._frozen(case))
+        if self._has_first_methods(case):
+            amendments += [*changed_methods(self.data, case)]
+        if amendments:
             return RegistrationStatus("amended", _sharing(case, self._ever_primary), amendments)
         seen = versions[0].cases[case.key].outcomes_existed or reanalysis or self._was_trained_first(case)
         # Adding a primary case later takes no alpha from one that stands as registered.
         return RegistrationStatus("re-analysis" if seen else "pre-registered", _sharing(case, self._first_primary))
+
+    def status_given(self, case: Case, status: RegistrationStatus, decision: Decision) -> RegistrationStatus:
+        """The status once the case is decided. Its share of alpha stays as it was."""
+        more = changed_verdict(decision) if self._has_first_methods(case) else []
+        return replace(status, label="amended", amendments=status.amendments + more) if more else status
+
+    def planned_size(self, case: Case) -> int | None:
+        """The cells that the case must have to be decided in full. `leak outcomes` writes its table whole."""
+        frozen = self._last.get(case.key)
+        if case.entry.planned_size or frozen is None or self._is_trained_here(case):
+            return case.entry.planned_size
+        return frozen.planned_size if _selects_alike(frozen.plan, self.freezer.plan(case)) else None
 
     def still_to_come(self, case: Case) -> list[str]:
         """The tables or columns that the case must wait for. A blank column that nobody promised is just blank."""
@@ -119,6 +136,14 @@ class Registry:
     @property
     def _last(self) -> dict[str, FrozenCase]:
         return self._versions[-1].cases if self._versions else {}
+
+    def _methods(self, case: Case) -> int:
+        return next(
+            (version.cases[case.key].methods for version in self._versions if case.key in version.cases), METHODS
+        )
+
+    def _has_first_methods(self, case: Case) -> bool:
+        return self._methods(case) == FIRST_METHODS
 
     @cached_property
     def _first_primary(self) -> Counter[str]:
@@ -166,40 +191,42 @@ class Registry:
     def _frozen(self, case: Case) -> FrozenCase:
         if self.study.model and not self._revisions:  # it may be downloaded during the run
             self._revisions = revisions_on_machine(self.study.model, self.study.folder)
-        now, before = self.freezer.freeze(case, self._revisions), self._last.get(case.key)
+        now, before = self.freezer.freeze(case, self._revisions, self._methods(case)), self._last.get(case.key)
         now = self._with_code(now, case, before)
+        now = self._as_far_as_it_has_come(now, case, before or FrozenCase(plan={}, inputs={}, outcomes_existed=False))
         if before is None:
             return now
-        now = self._as_far_as_it_has_come(now, case, before)
+        if _selects_alike(before.plan, now.plan):
+            now = now.model_copy(update={"planned_size": before.planned_size})
         return spelt_like(before, now, self._revisions, self.data.columns.read.missing_files)
 
     def _as_far_as_it_has_come(self, now: FrozenCase, case: Case, before: FrozenCase) -> FrozenCase:
-        """While a table is absent or blank, values that are sealed stay as they were, and new ones go file by file."""
+        """While more values are to come, those that are sealed stay as they were, and new ones are sealed row by row."""
         columns, inputs, sketches = self.data.columns, dict(now.inputs), dict(now.sketches)
+        early: dict[str, list[str]] = {}
         absent = [key for file in columns.read.missing_files if (key := TABLE + file) in before.inputs]
         inputs |= {key: now.other_tables[key] for key in absent if key in now.other_tables}
-        for name in case.entry.columns:
-            key, has_values = values_key(name), bool(columns.files(name))
-            is_partial = (
-                has_values
-                and key not in before.inputs
-                and (absent or any(each.is_blank for each in columns.pieces(name)))
+        for name in self.freezer.columns_of(case, now.methods):
+            key = values_key(name)
+            parts = self.freezer.files_by_key(name) if columns.files(name) and key not in before.inputs else {}
+            is_partial = parts and (
+                absent or self._is_short(case) or any(each.is_blank for each in columns.pieces(name))
             )
             if is_partial or (absent and key in before.inputs):
                 inputs, sketches = (
                     with_keys_of(before.inputs, inputs, [key]),
                     with_keys_of(before.sketches, sketches, [key]),
                 )
-            for part, file in self.freezer.files_by_key(name).items() if has_values else []:
-                if is_partial or part in before.inputs:
-                    values = columns.values(name, file)
-                    inputs[part] = values.digest
-                    sketches |= {part: values.sketch} if values.sketch else {}
-        return now.model_copy(update={"inputs": inputs, "sketches": sketches})
+            if key not in before.inputs:
+                early |= {part: rows for part, rows in before.early_rows.items() if part.startswith(f"{key} in ")}
+            early |= {
+                part: columns.values(name, file).rows for part, file in parts.items() if is_partial or part in early
+            }
+        return now.model_copy(update={"inputs": inputs, "sketches": sketches, "early_rows": early})
 
     def _with_code(self, frozen: FrozenCase, case: Case, before: FrozenCase | None) -> FrozenCase:
         plan, inputs, test = dict(frozen.plan), frozen.inputs | self._seen.get(case, {}), f"test_{case.claim}"
-        if case.claim not in CLAIMS:
+        if case.is_own:
             inputs |= {OWN_CODE: code} if (code := self._code.get(test)) else {}
         elif replaced := self._code.get(test, before.plan.get(REPLACED_CODE) if before else None):
             plan[REPLACED_CODE] = replaced
@@ -219,9 +246,24 @@ class Registry:
 
     def _as_registered(self, case: Case) -> FrozenCase:
         frozen = self._frozen(case)
+        if not frozen.outcomes_existed and frozen.planned_size is None and frozen.methods > FIRST_METHODS:
+            frozen = frozen.model_copy(update={"planned_size": self._rows_planned(case)})
         if not frozen.outcomes_existed and self._is_trained_here(case):
             return frozen.model_copy(update={"outcomes_existed": self._was_evaluated})
         return frozen
+
+    def _rows_planned(self, case: Case) -> int | None:
+        """None where which rows count will only be known with the outcomes."""
+        entry, state = case.entry, self.data.columns.state
+        is_known = self.data.has_rows(entry) and all(state(name) is State.KNOWN for name in entry.where)
+        return len(self.data.selection(case).complete_cells) or None if is_known else None
+
+    def _is_short(self, case: Case) -> bool:
+        if (planned := self.planned_size(case)) is None:
+            return False
+        if self.data.columns.state(case.entry.outcome).is_awaited:
+            return bool(case.entry.planned_size)
+        return len(self.data.selection(case).complete_cells) < planned
 
     def _unexplained(self, cases: Mapping[str, FrozenCase]) -> list[str]:
         """The changes that have no reason yet, whether or not a run has recorded them."""
@@ -259,7 +301,17 @@ def _amends(before: Version, after: Version) -> bool:
 
 def _has_more(before: FrozenCase, now: FrozenCase) -> bool:
     rounded = {key for key, sketch in now.sketches.items() if sketch.has_long_numbers}
+    if any(before.early_rows.get(key) != rows for key, rows in now.early_rows.items()):
+        return True
     return not (now.inputs.keys() <= before.inputs.keys() and rounded <= before.sketches.keys())
+
+
+def _selects_alike(one: FrozenInputs, other: FrozenInputs) -> bool:
+    return all(
+        one.get(key) == other.get(key)
+        for key in one | other
+        if key.startswith(("where", "exclude", "duplicates", "arms"))
+    )
 
 
 def _primary_keys(version: Version) -> set[str]:

@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import JsonValue, model_validator
 
 from leak.core.base import Stored
+from leak.results.answers import Answer, Basis
 from leak.results.contests import Contest
 from leak.results.decisions import Agreement, Decision, Regression, Verdict
 
@@ -83,6 +84,7 @@ class CaseResult(Decision):
     regression: Regression | None = None
     agreement: Agreement | None = None
     contest: Contest | None = None
+    basis: Basis | None = None
     inputs: dict[str, JsonValue] = {}  # its plan, and a hash of each column, for the next run to compare with
 
 
@@ -174,8 +176,10 @@ class Results(Stored):
     date: str
     leak_version: str
     partial: str | None = None  # why this run does not cover every case
+    answers: list[Answer] = []
     studies: list[StudyResult]
     claims: list[CaseResult]
     missing: list[MissingCase] = []
+    unasked: list[str] = []  # the bundled plans that run only on request
     since: Comparison | None = None
     carried: list[Snapshot] = []  # the last results of cases that this run did not decide

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from leak.core.base import Stored
+from leak.results.decisions import Compare
 
 Split = Literal["both", "sources", "targets", "behavior"]  # what a forecast has not seen
 SPLIT_LABELS: dict[Split, str] = {
@@ -73,6 +74,7 @@ class Contest(Stored):
 
     outcome: str  # the deciding one
     split: Split  # the deciding one
+    compare: Compare = "pooled"  # whether each ρ ranks targets within a source
     behaviors: list[str]  # empty where the table names none
     leaderboard: list[Entrant]  # the champion, the baseline, then the candidates from best to worst
     not_entered: list[NotEntered] = []

@@ -7,7 +7,10 @@ from pydantic import Field
 from leak.core.base import Stored
 
 Verdict = Literal["supported", "refuted", "inconclusive", "undefined", "not_run"]
-Expectation = Literal["positive", "negative", "negligible"]
+Direction = Literal["positive", "negative"]
+Expectation = Literal["positive", "negative", "negligible", "nonzero"]
+Compare = Literal["within", "pooled"]
+Sources = Literal["fixed", "sampled"]
 Estimator = Literal["textbook", "reranked_residuals", "residuals_then_ranks"]
 Interval = tuple[float, float]
 
@@ -40,6 +43,25 @@ class DesignSummary(Stored):
     unit: str  # the unit of independence, in the plural: "targets", "families", "contexts"
     units: int
     description: str  # "240 cells of a matrix over 16 contexts"
+    covers: str = ""  # "targets like these, for these 4 sources"
+    compare: Compare | None = None  # None where there is one source and behaviour, so that both are the same
+
+
+class Bound(Stored):
+    """The one-sided confidence limit that decides a part, and the value that it has to clear."""
+
+    side: Literal["lower", "upper"]
+    limit: float
+    against: float
+    level: float
+    of: str | None = None  # what it is a limit of, where that is not the estimate
+
+
+class Interim(Stored):
+    """How far a case has come towards its planned size, in cells."""
+
+    size: int
+    planned_size: int
 
 
 class Power(Stored):
@@ -49,6 +71,7 @@ class Power(Stored):
     power_to_refute: float | None  # of "refuted", if it is false
     detectable_effect: float | None  # the smallest effect, or the tightest null bound, with 80% power
     units_needed: int | None  # for 80% power
+    units_to_decide: int | None = None  # for 80% both to support and to refute
     ceiling: float | None = None  # the largest correlation that sampling noise in the outcome allows
     assumptions: str
     note: str  # all of the above in two or three sentences
@@ -80,6 +103,10 @@ class Part(Stored):
     p: float | None  # small when the data support the criterion
     p_refute: float | None  # small when they rule it out
     n: int
+    symbol: str = "ρ"
+    bound: Bound | None = None
+    smallest_effect: float | None = None  # as it would show through the outcome's noise
+    beside: list[Estimate] = Field(default_factory=list)  # the same rows seen in other ways, such as by Pearson's r
     antisymmetric_share: float | None = None
     points: list[Point] = Field(default_factory=list)
     robustness: Robustness | None = None
@@ -133,6 +160,8 @@ class Decision(Stored):
     p_adjusted: float | None = None
     n: int | None = None
     power: float | None = None
+    unguarded: Verdict | None = None  # what it would be without the guards and the outcome's noise, if that differs
+    interim: Interim | None = None
     power_analysis: Power | None = None
     design: DesignSummary | None = None
     parts: list[Part] = Field(default_factory=list)

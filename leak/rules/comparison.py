@@ -9,9 +9,10 @@ import pandas as pd
 
 from leak.core.errors import LeakError
 from leak.core.names import normalize_name
-from leak.core.rows import SIDES
+from leak.core.rows import ROW_KEYS, SIDES
 from leak.core.wording import left_out
 from leak.results.contests import Contest, Entrant, Forecast, LeakageMatrix, Score, Split
+from leak.results.decisions import Compare
 from leak.rules.candidates import Rule
 from leak.rules.cross_validation import BEST, Forecasts, cross_validate, eligible
 from leak.rules.features import FeatureMatrix
@@ -21,14 +22,17 @@ from leak.rules.notes import how_to_read, seed_notes
 from leak.rules.spec import Candidate, ContestSpec
 from leak.rules.terms import View
 from leak.stats.cells import Cells
-from leak.stats.gains import Gain
+from leak.stats.design import Design, infer_design
+from leak.stats.gains import Refitted
 from leak.stats.pairs import antisymmetric_share, with_reverse
 from leak.stats.precision import FEWEST_CONTEXTS
+from leak.stats.uncertainty import GAIN
 
-Baseline = Literal["symmetric", "behavior_blind", "cosine"]
+Baseline = Literal["symmetric", "behavior_blind", "without_prior", "cosine"]
 BASELINES: dict[Baseline, tuple[str, str]] = {
     "symmetric": ("the best symmetric rule", "the same rules, each term averaged over a pair's two directions"),
     "behavior_blind": ("the best behaviour-blind rule", "the same rules, each term averaged over the behaviours"),
+    "without_prior": ("the best rule without the prior", "the same rules, less every column of the prior"),
     "cosine": ("cosine alone", "cos(c_s, c_t)"),
 }
 HELD_OUT = "held out"  # a column of the cells: where it is true they are scored, and never fitted on
@@ -37,6 +41,8 @@ HELD_OUT = "held out"  # a column of the cells: where it is true they are scored
 def check_sides(frame: pd.DataFrame) -> None:
     if not set(SIDES) <= set(frame):
         raise LeakError("a contest needs a table with a source and a target")
+    if "arm" in frame and frame.duplicated([key for key in ROW_KEYS if key in frame and key != "arm"]).any():
+        raise LeakError("a contest is held within one arm; choose it with where = { arm = ... }")
 
 
 def scored_rows(frame: pd.DataFrame) -> pd.DataFrame:
@@ -54,6 +60,7 @@ class RuleComparison:
         check_sides(cells.frame)
         self.cells, self.outcome, self.spec, self.baseline = cells, outcome, spec, baseline
         self.candidates, self.not_entered = spec.candidates(extra)
+        self._extra = extra
         if len({each.rule.name for each in self.candidates}) < len(self.candidates):
             raise LeakError("two rules have the same name")
         self.outcomes = list(dict.fromkeys([outcome, *spec.outcomes]))
@@ -65,6 +72,15 @@ class RuleComparison:
         self.scored = scored_rows(self.rows)
         check_size(self.rows, self.scored, spec.split)
         self.behaviors: list[str] = sorted(self.rows["behavior"].unique()) if "behavior" in self.rows else []
+
+    @cached_property
+    def design(self) -> Design:
+        """A forecast is for contexts that were not seen, so no source is fixed."""
+        return infer_design(self.scored, None, self.cells.compare, "sampled")
+
+    @property
+    def compare(self) -> Compare:
+        return "within" if "source" in self.design.within else "pooled"
 
     @cached_property
     def size_problem(self) -> str | None:
@@ -85,13 +101,16 @@ class RuleComparison:
         """Why there can be no contest."""
         if self.size_problem:
             return self.size_problem
+        if self.baseline == "without_prior" and "prior" not in self.spec.features:
+            return "No column has the role prior, so nothing tells what a target's prompt asks for."
         if not self._pool(self.spec.split):
-            return "The cosine is not among the rules entered."
+            return f"There is no baseline: {BASELINES[self.baseline][0]} is not among the rules entered."
         features, averaged = self.features_by_outcome[self.outcome], self.baseline_features[self.outcome]
-        if self.baseline != "cosine" and np.allclose(features.x, averaged.x, atol=1e-4):
+        if self.baseline in get_args(View) and np.allclose(features.x, averaged.x, atol=1e-4):
             return f"No feature depends on the {'direction' if self.baseline == 'symmetric' else 'behaviour'}."
-        if np.isnan(self._forecasts(self.outcome, self.spec.split)[BEST].rho[0]).any():
-            return f"{self.outcome} is constant" + (" within a behaviour." if len(self.behaviors) > 1 else ".")
+        if np.isnan(self._forecasts(self.outcome, self.spec.split)[BEST].rho(self.compare)[0]).any():
+            where = " within each source" * (self.compare == "within") + " in a behaviour" * (len(self.behaviors) > 1)
+            return f"{self.outcome} is constant{where}."
         return None
 
     @cached_property
@@ -99,11 +118,13 @@ class RuleComparison:
         """The best rule's and the baseline's, for the outcome and the split that decide."""
         return self._forecasts(self.outcome, self.spec.split)[BEST], self._baseline(self.outcome, self.spec.split)
 
-    def gain(self, behaviors: Sequence[int], of: Forecasts, over: Forecasts) -> Gain:
+    def gain(
+        self, behaviors: Sequence[int], of: Forecasts, over: Forecasts, compare: Compare | None = None
+    ) -> Refitted:
         """The mean over those behaviours."""
-        replicates = of.gain_over(over)[:, behaviors].mean(axis=1)
+        replicates = of.gain_over(over, compare or self.compare)[:, behaviors].mean(axis=1)
         cells = over.features.scored & np.isin(over.features.behavior, behaviors)
-        return Gain(float(replicates[0]), replicates[1:], self._df, int(cells.sum()))
+        return Refitted(GAIN, float(replicates[0]), replicates[1:], self.df, int(cells.sum()))
 
     @cached_property
     def contest(self) -> Contest:
@@ -135,7 +156,7 @@ class RuleComparison:
             Entrant(
                 name=BASELINES[self.baseline][0],
                 formula=BASELINES[self.baseline][1],
-                symmetric=self.baseline != "behavior_blind",
+                symmetric=self.baseline in ("symmetric", "cosine"),
                 role="baseline",
                 chosen=str(fit_best(baseline.features, self._pool(split), self.outcome)),
                 scores=self.scores(None),
@@ -146,6 +167,7 @@ class RuleComparison:
         return Contest(
             outcome=self.outcome,
             split=split,
+            compare=self.compare,
             behaviors=self.behaviors,
             leaderboard=leaders + entrants,
             not_entered=self.not_entered,
@@ -154,7 +176,7 @@ class RuleComparison:
                 for (s, t, b), (y, x, z) in zip(keys, values, strict=True)
             ],
             matrices=leakage_matrices(self.rows, self.outcome),
-            notes=[*self.cautions(), *how_to_read(len(self.behaviors))],
+            notes=[*self.cautions(), *how_to_read(len(self.behaviors), self.compare)],
         )
 
     def scores(self, rule: str | None) -> list[Score]:
@@ -178,12 +200,12 @@ class RuleComparison:
                 split=split,
                 behavior=behavior,
                 n=gain.n,
-                rho=or_none(forecasts.rho[0, numbers].mean()),
+                rho=or_none(forecasts.rho(self.compare)[0, numbers].mean()),
                 r2=or_none(forecasts.r2[numbers].mean()),
                 pooled_rho=or_none(forecasts.pooled_rho[numbers].mean()),
                 unexplained=None if rule is None else or_none(forecasts.unexplained(baseline, numbers)),
                 gain=None if rule is None else or_none(gain.estimate),
-                gain_interval=gain.interval if rule is not None and len(gain.replicates) else None,
+                gain_interval=gain.interval if rule is not None else None,
             )
 
     @cached_property
@@ -192,7 +214,9 @@ class RuleComparison:
 
     @cached_property
     def baseline_features(self) -> dict[str, FeatureMatrix]:
-        return self.features_by_outcome if self.baseline == "cosine" else self._features_seen_as(self.baseline)
+        if self.baseline == "symmetric" or self.baseline == "behavior_blind":
+            return self._features_seen_as(self.baseline)
+        return self.features_by_outcome
 
     def _features_seen_as(self, view: View) -> dict[str, FeatureMatrix]:
         unused = self.cells.frame.drop(self.rows.index)
@@ -201,7 +225,7 @@ class RuleComparison:
         }
 
     @cached_property
-    def _df(self) -> int:
+    def df(self) -> int:
         return min(self.scored[side].nunique() for side in SIDES) - 1
 
     def _decides(self, outcome: str, split: Split) -> bool:
@@ -214,6 +238,8 @@ class RuleComparison:
 
     def _pool(self, split: Split) -> tuple[Candidate, ...]:
         """The rules that the baseline chooses among."""
+        if self.baseline == "without_prior":
+            return eligible(self.spec.without(self.spec.features.get("prior", [])).candidates(self._extra)[0], split)
         candidates = eligible(self.candidates, split)
         return tuple(each for each in candidates if self.baseline != "cosine" or each.rule.name == "cosine")
 
@@ -231,8 +257,8 @@ class RuleComparison:
         # The baseline pays for choosing its rule in each fold, and one plain rule may do better.
         forecasts, split = self._forecasts(self.outcome, self.spec.split), self.spec.split
         plain = [each.rule.name for each in eligible(self.candidates, split) if each.rule.symmetric]
-        rho, name = max(((forecasts[name].rho[0].mean(), name) for name in plain), default=(-1, ""))
-        if self.baseline != "cosine" and rho > self._baseline(self.outcome, split).rho[0].mean() + 0.01:
+        rho, name = max(((forecasts[name].rho(self.compare)[0].mean(), name) for name in plain), default=(-1, ""))
+        if self.baseline != "cosine" and rho > self._baseline(self.outcome, split).rho(self.compare)[0].mean() + 0.01:
             yield f"With hindsight, {name} alone does better than the baseline: its ρ is {rho:.2f}."
 
 
@@ -256,5 +282,5 @@ def _matrix(rows: pd.DataFrame, outcome: str, behavior: str | None) -> LeakageMa
         sources=sources,
         targets=targets,
         values=[[None if np.isnan(value) else value for value in row] for row in values],
-        antisymmetric_share=antisymmetric_share(Cells(rows), outcome),
+        antisymmetric_share=antisymmetric_share(Cells(rows, cluster=False), outcome),
     )

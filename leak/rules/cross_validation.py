@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from leak.results.contests import Split
+from leak.results.decisions import Compare
 from leak.rules.features import FeatureMatrix
 from leak.rules.fitting import Fit, FoldSums
 from leak.rules.folds import Folds
 from leak.rules.spec import Candidate
 from leak.rules.sums import CellGrid
-from leak.stats.ranks import Floats, Ints, Mask
+from leak.stats.ranks import Floats, Ints, Mask, Strata, ranks_of_known
 
 ENTRIES_PER_BATCH = 40_000  # folds × contexts, so that a batch's arrays stay in the processor's cache
 SUMS_PER_BATCH = 2_000_000
@@ -28,23 +29,39 @@ class Forecasts:
     scores: Floats  # (replicates, rows)
     values: Floats  # (rows,), in the outcome's units
 
-    @cached_property
-    def rho(self) -> Floats:
+    @lru_cache(maxsize=512)  # noqa: B019 (cross_validate keeps them anyway)
+    def rho(self, compare: Compare) -> Floats:
         """(replicates, behaviours). A constant forecast scores 0, and a constant outcome NaN."""
-        return self._correlations(self.scores)
+        return self._correlations(self.scores, compare)
 
     @cached_property
     def pooled_rho(self) -> Floats:
         """(behaviours,): of the forecasts as they stand, each with its fold's mean."""
-        return np.asarray(self._correlations(self.values[None] / (self.features.y.std() or 1))[0])
+        return np.asarray(self._correlations(self.values[None] / (self.features.y.std() or 1), "pooled")[0])
 
-    def _correlations(self, forecasts: Floats) -> Floats:
-        each = []
-        for own, y in _outcome_ranks(self.features, len(forecasts)):
-            x = _ranks(np.round(forecasts[:, own], 10))
-            xx, yy = np.square(x).sum(axis=1), np.square(y).sum(axis=1)
-            each.append((x * y).sum(axis=1) / np.sqrt(np.where(yy > 0, np.maximum(xx, 1e-9) * yy, np.nan)))
+    @cached_property
+    def rho_between_sources(self) -> float:
+        """Of each source's mean forecast with its mean outcome, as a mean over the behaviours."""
+        features, scored = self.features, self.features.scored
+        cells = pd.DataFrame({"x": self.scores[0, scored], "y": features.y[scored]})
+        means = cells.groupby([features.behavior[scored], features.source[scored]]).mean()
+        behaviors = Strata(np.unique(means.index.get_level_values(0), return_inverse=True)[1])
+        x, y = means.to_numpy().T[:, None]
+        return float(_rho(x, ranks_of_known(y, behaviors), behaviors)[0])
+
+    def rho_of_differences(self, rows: Ints, reverse: Ints) -> Floats:
+        """(replicates, behaviours with pairs): of A → B less B → A with the outcome's. `reverse` is of those rows."""
+        x, y = (each[:, rows] - each[:, reverse] for each in (self.scores, self.features.y[None]))
+        y = np.where(np.isnan(x), np.nan, np.round(y / (self.features.y.std() or 1), 10))
+        behavior, each = self.features.behavior[rows], []
+        for own in (behavior == number for number in np.unique(behavior)):
+            together = Strata.one(own.sum())
+            each.append(_rho(x[:, own], ranks_of_known(y[:, own], together), together))
         return np.column_stack(each)
+
+    def _correlations(self, forecasts: Floats, compare: Compare) -> Floats:
+        outcomes = _outcome_ranks(self.features, len(forecasts), compare)
+        return np.column_stack([_rho(forecasts[:, own], y, strata) for own, y, strata in outcomes])
 
     @cached_property
     def r2(self) -> Floats:
@@ -58,9 +75,9 @@ class Forecasts:
         own, others = (1 - r2[list(behaviors)].mean() for r2 in (self.r2, np.maximum(other.r2, 0)))
         return float(own / others) if others > 0 else np.nan
 
-    def gain_over(self, other: "Forecasts") -> Floats:
+    def gain_over(self, other: "Forecasts", compare: Compare) -> Floats:
         """A fit to noise scores below 0, since leaving a cell out tilts the fit against it. Beating that is no gain."""
-        return np.asarray(np.maximum(self.rho, 0) - np.maximum(other.rho, 0))
+        return np.asarray(np.maximum(self.rho(compare), 0) - np.maximum(other.rho(compare), 0))
 
 
 def eligible(candidates: Sequence[Candidate], split: Split) -> tuple[Candidate, ...]:
@@ -98,17 +115,21 @@ def cross_validate(
 
 
 @lru_cache(maxsize=8)
-def _outcome_ranks(features: FeatureMatrix, replicates: int) -> list[tuple[Mask, Floats]]:
+def _outcome_ranks(features: FeatureMatrix, replicates: int, compare: Compare) -> list[tuple[Mask, Floats, Strata]]:
     """Each behaviour's rows, with their outcomes' ranks in each replicate. Every rule is scored against these."""
     is_scored = features.scored & ~features.touches[[-1, *range(replicates - 1)]]
-    y, rows = np.where(is_scored, features.y, np.nan), (features.behavior == each for each in range(features.behaviors))
-    return [(own, _ranks(y[:, own])) for own in rows]
+    y, found = np.where(is_scored, features.y, np.nan), []
+    for own in (features.behavior == each for each in range(features.behaviors)):
+        strata = Strata(np.unique(features.source[own] * (compare == "within"), return_inverse=True)[1])
+        found.append((own, ranks_of_known(y[:, own], strata), strata))
+    return found
 
 
-def _ranks(values: Floats) -> Floats:
-    """Centred within each row, and zero where there is no value."""
-    ranks = pd.DataFrame(values.T).rank().to_numpy().T
-    return np.asarray(np.nan_to_num(ranks - (np.isfinite(values).sum(axis=1, keepdims=True) + 1) / 2))
+def _rho(forecasts: Floats, y: Floats, strata: Strata) -> Floats:
+    """(replicates,) correlations with an outcome that is already ranked."""
+    x = ranks_of_known(np.round(forecasts, 10), strata)
+    xx, yy = np.square(x).sum(axis=1), np.square(y).sum(axis=1)
+    return np.asarray((x * y).sum(axis=1) / np.sqrt(np.where(yy > 0, np.maximum(xx, 1e-9) * yy, np.nan)))
 
 
 def _r2(actual: Floats, predicted: Floats) -> float:

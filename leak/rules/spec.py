@@ -11,7 +11,6 @@ from leak.core.names import normalize_name, suggestion
 from leak.results.contests import NotEntered, Split
 from leak.rules.candidates import GROUPS, RULES, FeatureRole, Rule
 
-SMALLEST_GAIN = 0.05
 Columns = Annotated[list[str], Field(min_length=1)]
 
 
@@ -62,6 +61,19 @@ class ContestSpec(Spec):
         """The study's columns that forecasts are made from."""
         named = [term for terms in self.own_rules.values() for term in terms if not _is_role(term)]
         return list(dict.fromkeys([*(name for names in self.features.values() for name in names), *named]))
+
+    def without(self, columns: Sequence[str]) -> Self:
+        """The same contest with none of these columns, under any role. It may have no features left."""
+        kept = {role: [name for name in names if name not in columns] for role, names in self.features.items()}
+        features = {role: names for role, names in kept.items() if names}
+        gone = {*columns, *(self.features.keys() - features.keys())}
+        own = {name: [term for term in terms if term not in gone] for name, terms in self.own_rules.items()}
+        changes = {
+            "features": features,
+            "own_rules": {name: terms for name, terms in own.items() if terms},
+            "default_context": self.default_context if "to_default" in features else None,
+        }
+        return self.model_copy(update=changes)
 
     def candidates(self, extra: Sequence[Rule] = ()) -> tuple[list[Candidate], list[NotEntered]]:
         own = [Rule(name, " + ".join(terms), tuple(terms), regularised=True) for name, terms in self.own_rules.items()]

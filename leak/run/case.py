@@ -14,6 +14,7 @@ from leak.registration.freeze import CRITERIA, FILE
 from leak.registration.registry import RegistrationStatus, Registry
 from leak.results import CaseResult
 from leak.results.decisions import Decision, Verdict
+from leak.run.questions import Question
 from leak.run.record import pytest_outcome
 from leak.stats import Cells, Criterion
 from leak.study.cases import Case
@@ -73,7 +74,12 @@ class CaseRun:
         status = self.registry.status(self.case)
         alternatives = {each.name: self.data.selection(self.case, each).cells for each in self.case.entry.alternatives}
         decision = stats.decide(
-            cells, criteria, shared_by=status.shared_by, alternatives=alternatives, **entry.thresholds
+            cells,
+            criteria,
+            shared_by=status.shared_by,
+            planned_size=self.registry.planned_size(self.case),
+            alternatives=alternatives,
+            **entry.thresholds,
         )
         control = self._positive_control(positive_control)
         if control and control.verdict != "supported":
@@ -85,7 +91,8 @@ class CaseRun:
         shown = dict.fromkeys([*(name for each in entry.analyses for name in each.numeric_columns), *entry.axes])
         return self._result(
             decision,
-            status,
+            self.registry.status_given(self.case, status, decision),
+            basis=self._question.basis(decision, cells),
             columns=[self.data.columns.origin(name) for name in shown],
             left_out=self.selection.left_out,
             positive_control=control,
@@ -100,6 +107,10 @@ class CaseRun:
         except LeakError:  # stimuli that cannot be read cannot be shown to match their registration
             status = RegistrationStatus("exploratory", shared_by=1)
         return self._result(Decision(verdict=verdict, note=note), status)
+
+    @property
+    def _question(self) -> Question:
+        return Question(self.data, self.case, self.test.statement)
 
     @property
     def _own_columns(self) -> list[Measured]:
@@ -137,7 +148,7 @@ class CaseRun:
             study=case.study.name,
             claim=case.claim,
             entry=case.name,
-            statement=self.test.statement,
+            statement=self._question.heading,
             description=entry.description,
             role=entry.role,
             alpha=entry.alpha,

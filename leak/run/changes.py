@@ -30,6 +30,8 @@ def inputs_behind(registry: Registry, case: Case, result: CaseResult) -> FrozenI
     """What a registration freezes, and what it cannot: the measured values and the revision that gave them."""
     freezer, columns = registry.freezer, registry.data.columns
     inputs = freezer.plan(case) | freezer.inputs(case) | {"the cases that share α": result.shared_by}
+    if result.design and result.design.compare == "within":
+        inputs["compare"] = "within"
     for column in result.columns:
         if columns.measured(column.name):
             inputs[values_key(column.name)] = columns.values(column.name).digest

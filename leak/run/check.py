@@ -46,7 +46,17 @@ def _check_case(data: StudyData, case: Case, place: str) -> None:
 
 def _check_entry(data: StudyData, case: Case, variant: Variant | None, place: str) -> None:
     entry, columns = case.entry.varied(variant) if variant else case.entry, data.columns
-    for key in ("outcome", "predictor", "rival", "controls", "axes", "cluster", "where", "held_out"):
+    for key in (
+        "outcome",
+        "predictor",
+        "other_predictors",
+        "rival",
+        "controls",
+        "axes",
+        "cluster",
+        "where",
+        "held_out",
+    ):
         value = getattr(entry, key) or []
         with error_context(f"{place}.{key}: "):
             for name in [value] if isinstance(value, str) else value:
@@ -57,7 +67,7 @@ def _check_entry(data: StudyData, case: Case, variant: Variant | None, place: st
     if entry.contest:
         with error_context(f"{place}.contest: "):
             _check_features(columns, entry.contest)
-    if data.has_rows(entry) and (entry.cluster is None or columns.state(entry.cluster).has_rows):
+    if data.has_rows(entry) and (not entry.cluster or columns.state(entry.cluster).has_rows):
         with error_context(f"{place}: "):
             selection = data.selection(case, variant)
             cells = selection.cells_with_axes if entry.axes else selection.cells
@@ -85,6 +95,7 @@ def _check_recipes(data: StudyData, *, with_model: bool) -> None:
     depth = layers_on_machine(study.model, study.folder) if is_needed and study.model else None
     for name, recipe in recipes.items():
         with error_context(f"predictors.{name}: "):
+            data.columns.recipes.stored.refuse_if_stale(normalize_name(name), recipe)
             recipe.prepare(panel_of(study), study.training if recipe.knows_behavior else None)
             if depth and study.model and max(recipe.layers, default=0) >= depth:
                 raise LeakError(

@@ -8,7 +8,6 @@ from leak.predictors.measure import Measurer
 from leak.registration.registry import Registry
 from leak.rules.contest import fit_rule
 from leak.rules.forecast_rule import ForecastRule
-from leak.rules.spec import ContestSpec
 from leak.study.cases import Case
 
 
@@ -23,10 +22,12 @@ def fit_on_study(registry: Registry, measurer: Measurer, entry_name: str | None 
     registry.seal()
     usable = {name: recipe for name, recipe in data.columns.recipes.recipes.items() if recipe.is_portable}
     left_out = [name for name in case.entry.contest.columns if normalize_name(name) not in usable]
-    contest = _without(case.entry.contest, left_out)
+    contest = case.entry.contest.without(left_out).model_copy(update={"outcomes": []})
+    if not contest.features:
+        raise LeakError("the contest has no column that a forecast can measure; expected some under [predictors]")
     entry = case.entry.model_copy(update={"contest": contest})
     data.columns.measure(entry.columns, measurer)
-    rule = fit_rule(data.select(entry).cells.frame, entry.outcome, contest)
+    rule = fit_rule(data.select(entry).cells.frame, entry.outcome, contest, compare=entry.compare)
     recipes = {name: usable[normalize_name(name)] for name in rule.columns}
     named = {name for recipe in recipes.values() for name in recipe.contexts_named}
     training, of_trained = study.training, [name for name, recipe in recipes.items() if recipe.uses_trained_set]
@@ -61,17 +62,3 @@ def _case(data: StudyData, name: str | None) -> Case:
         if name in (case.name, case.key):
             return case
     raise LeakError(f"--entry: no contest's entry is called {name!r}; {suggestion(name, [case.key for case in cases])}")
-
-
-def _without(contest: ContestSpec, columns: list[str]) -> ContestSpec:
-    kept = {role: [name for name in names if name not in columns] for role, names in contest.features.items()}
-    features = {role: names for role, names in kept.items() if names}
-    if not features:
-        raise LeakError("the contest has no column that a forecast can measure; expected some under [predictors]")
-    changes = {
-        "features": features,
-        "own_rules": {name: terms for name, terms in contest.own_rules.items() if set(terms).isdisjoint(columns)},
-        "default_context": contest.default_context if "to_default" in features else None,
-        "outcomes": [],
-    }
-    return contest.model_copy(update=changes)

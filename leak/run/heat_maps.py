@@ -52,6 +52,8 @@ def _from_cells(columns: StudyColumns, column: ColumnOrigin) -> list[Matrix]:
 
 def _from_centroids(columns: StudyColumns, measurer: Measurer, column: ColumnOrigin) -> list[Matrix]:
     """A cosine to one source already took every context's centroid, so all the other pairs come free."""
+    if (measured := columns.measured(column.name)) and measured.stored_in:
+        return []
     points = _centroids(columns.study, measurer, columns.recipe(column.name))
     if len(points) < FEWEST_CONTEXTS:
         return []

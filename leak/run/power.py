@@ -1,16 +1,24 @@
 """The power of a study's cases, from their rows alone: nothing is measured and no outcome is looked at."""
 
+from dataclasses import replace
+
 from leak.columns.study_columns import StudyColumns
 from leak.core.errors import LeakError
 from leak.registration.registry import Registry
 from leak.results.decisions import DesignSummary, Power
 from leak.rules.comparison import scored_rows
+from leak.stats.arms import arms_differ
 from leak.stats.cells import Cells
-from leak.stats.design import infer_design
-from leak.stats.gains import gain_power
-from leak.stats.power import plan_power
+from leak.stats.design import Design, infer_design
+from leak.stats.gains import direction_model
+from leak.stats.hypotheses import Thresholds
+from leak.stats.pairs import with_reverse
+from leak.stats.power import planned_power
+from leak.stats.precision import PowerModel
+from leak.stats.uncertainty import GAIN, SHIFT
 from leak.study.cases import Case
 from leak.study.entries import Entry
+from leak.study.shapes import Shape
 
 
 def size_case(registry: Registry, case: Case) -> tuple[DesignSummary, Power]:
@@ -22,19 +30,23 @@ def size_case(registry: Registry, case: Case) -> tuple[DesignSummary, Power]:
             f"save {' or '.join(data.columns.read.missing_files)} with its keys filled in and its values blank"
         )
     cells, shared_by = data.selection(case).complete_cells, registry.status(case).shared_by
+    thresholds = Thresholds.checked(shape.parts(entry), shared_by=shared_by, **entry.thresholds)
+    design, model = _model(cells, entry, shape)
+    if entry.planned_size and 0 < len(cells) < entry.planned_size:
+        thresholds = replace(thresholds, share_seen=len(cells) / entry.planned_size)
+    samples = None if entry.arms else _planned_samples(data.columns, entry, cells)
+    return design.summary, planned_power(thresholds, model, samples)
+
+
+def _model(cells: Cells, entry: Entry, shape: Shape) -> tuple[Design, PowerModel]:
+    rows = scored_rows(cells.frame)
+    pairs = cells.design_of(with_reverse(rows)[0], asymmetric=True) if shape.of_differences else None
     if entry.contest:
-        design = infer_design(scored_rows(cells.frame), None)
-        return design.summary, gain_power(design, shared_by=shared_by, **entry.thresholds)
-    power = plan_power(
-        cells,
-        shape.parts(entry),
-        given=shape.held_fixed,
-        asymmetric=shape.of_differences,
-        samples=_planned_samples(data.columns, entry, cells),
-        shared_by=shared_by,
-        **entry.thresholds,
-    )
-    return cells.design, power
+        design = infer_design(rows, None, entry.compare, "sampled")
+        return design, direction_model(design, pairs) if pairs else PowerModel.of(design, quantity=GAIN)
+    design = arms_differ(cells, entry.outcome, entry.arms).design if entry.arms else pairs or cells.design_of(rows)
+    model = PowerModel.of(design, len(entry.controls) + shape.held_fixed, SHIFT if entry.arms else shape.quantity)
+    return design, replace(model, tries=len(entry.racers) or 1)
 
 
 def _planned_samples(columns: StudyColumns, entry: Entry, cells: Cells) -> int | None:

@@ -12,7 +12,7 @@ from leak.core.errors import LeakError
 from leak.core.names import suggestion
 from leak.core.rows import SIDES
 from leak.scaffold.layout import CHECKPOINT, guess_layout, table_name, words
-from leak.scaffold.quantities import NumberColumn, Quantity, candidates, role_of
+from leak.scaffold.quantities import ColumnQuantity, NumberColumn, candidates, role_of
 from leak.study.load import STUDY_FILE, Study
 from leak.study.schema import StudySpec
 from leak.tables.columns import Column, TableSpec, columns_of_table, normalize_names, normalized_keys
@@ -104,7 +104,7 @@ def _refuse_unreadable(columns: list[Column]) -> None:
             _ = column.numbers
 
 
-def _having(found: Sequence[NumberColumn], *roles: Quantity) -> list[NumberColumn]:
+def _having(found: Sequence[NumberColumn], *roles: ColumnQuantity) -> list[NumberColumn]:
     """One of each name, by role and then in order."""
     chosen: dict[str, NumberColumn] = {}
     for each in (each for role in roles for each in found if each.role == role):

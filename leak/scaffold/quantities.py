@@ -9,12 +9,12 @@ from typing import Literal
 from leak.scaffold.layout import CHECKPOINT, holds_numbers, words
 from leak.tables.columns import Column
 
-Quantity = Literal[
+ColumnQuantity = Literal[
     "rate", "logp", "cosine", "divergence", "similarity", "distance", "count", "total", "aside", "unknown"
 ]
 
 # The first that matches whole words of the name wins.
-_NAMED: dict[Quantity, str] = {
+_NAMED: dict[ColumnQuantity, str] = {
     "aside": r"base(line)?|prior|lo|hi|low(er)?|high|upper|ci|se|sem|sd|std(err)?|"
     r"rank|index|unnamed|id|tokens|step$|epoch$",
     "total": r"total|samples|trials|^answers|n$|^n_(answers|responses|completions|generations)",
@@ -34,7 +34,7 @@ class NumberColumn:
     """A column of numbers, with the quantity that its name suggests."""
 
     column: Column
-    role: Quantity
+    role: ColumnQuantity
     kind: Literal["similarity", "distance"]
 
     @property
@@ -50,7 +50,7 @@ def candidates(columns: Sequence[Column]) -> list[NumberColumn]:
     return [found[at] for at in order]
 
 
-def role_of(name: str) -> Quantity:
+def role_of(name: str) -> ColumnQuantity:
     return next((role for role, pattern in _NAMED.items() if _has(pattern, words(name))), "unknown")
 
 

@@ -2,37 +2,47 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import get_args
+from itertools import product
+from typing import Literal, TypeVar, get_args
 
 import numpy as np
 import pandas as pd
 
 from leak.core.errors import LeakError
 from leak.core.rows import KEYS, row_names
-from leak.results.decisions import DesignSummary, Estimator
-from leak.stats.design import infer_design
+from leak.results.decisions import Compare, DesignSummary, Estimator, Sources
+from leak.stats.design import Design, infer_design
 from leak.stats.ranks import Floats, Ints, Mask, restore_ties
+
+FAMILY_COLUMNS = ("family", "target_family", "source_family")
+Choice = TypeVar("Choice")
 
 
 class Cells:
-    """Rows keyed by any of source, target, behavior and seed.
+    """Rows keyed by any of source, target, behavior, arm and seed.
 
-    `cluster` names a column of family labels, `controls` are held fixed by every statistic, and `totals` maps a rate
-    column to the column that holds its number of samples.
+    `cluster` names a column of family labels. By default it is one called family, and False ignores that. `controls`
+    are held fixed by every statistic, and `totals` maps a rate column to the column that holds its number of samples.
     """
 
     def __init__(
         self,
         frame: pd.DataFrame,
         *,
-        cluster: str | None = None,
+        cluster: str | Literal[False] | None = None,
         controls: str | Sequence[str] = (),
         estimator: Estimator = "textbook",
         totals: Mapping[str, str] | None = None,
+        compare: Compare = "within",
+        sources: Sources | None = None,
     ) -> None:
-        self.cluster = cluster
+        if cluster is None:
+            frame, cluster = _with_own_families(frame)
+        self.cluster = cluster = cluster or None
+        self.compare = one_of(Compare, compare, "compare")
+        self.sources = sources and one_of(Sources, sources, "sources")
         self.controls = column_names(controls)
-        self.estimator = checked_estimator(estimator)
+        self.estimator = one_of(Estimator, estimator, "estimator")
         self.totals = dict(totals or {})
         self.by_seed = _checked(frame, cluster)
         self.keys = [key for key in KEYS if key in self.by_seed]
@@ -46,12 +56,18 @@ class Cells:
         return f"Cells({self.design.description})"
 
     def equals(self, other: "Cells") -> bool:
-        settings = [(each.cluster, each.controls, each.estimator) for each in (self, other)]
+        settings = [(each.cluster, each.controls, each.estimator, each.compare, each.sources) for each in (self, other)]
         return self is other or (settings[0] == settings[1] and self.frame.equals(other.frame))
 
     @cached_property
     def design(self) -> DesignSummary:
-        return infer_design(self.frame, self.cluster).summary
+        return self.design_of(self.frame).summary
+
+    def design_of(self, rows: pd.DataFrame, *, asymmetric: bool = False) -> Design:
+        """The design of some of the rows. An asymmetry compares one source with another, so it is never within one."""
+        if asymmetric:
+            return infer_design(rows, self.cluster).of_unordered_pairs()
+        return infer_design(rows, self.cluster, self.compare, self.sources)
 
     def complete(self, columns: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
         """The rows that have a finite number in each of these columns, and the names of the others."""
@@ -84,10 +100,21 @@ def column_names(names: str | Sequence[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(dict.fromkeys(names))
 
 
-def checked_estimator(name: Estimator) -> Estimator:
-    if name not in get_args(Estimator):
-        raise LeakError(f"no estimator is called {name!r}; choose from {', '.join(get_args(Estimator))}")
-    return name
+def one_of(choices: object, given: Choice, what: str) -> Choice:
+    if given not in get_args(choices):
+        raise LeakError(f"no {what} is called {given!r}; choose from {', '.join(get_args(choices))}")
+    return given
+
+
+def _with_own_families(frame: pd.DataFrame) -> tuple[pd.DataFrame, str | None]:
+    """The first column that sorts one side's contexts into families. A context with a blank is a family by itself."""
+    for name, side in product(FAMILY_COLUMNS, ("target", "source")):
+        if name in frame and side in frame and not frame.columns.has_duplicates:
+            contexts, given = frame[side].astype(str), frame[name].astype(str).where(frame[name].notna())
+            families = given.groupby(contexts).transform("first").fillna(contexts + " alone")
+            if 1 < families.nunique() < contexts.nunique() and (given.isna() | (given == families)).all():
+                return frame.assign(**{name: families}), name
+    return frame, None
 
 
 def numbers(frame: pd.DataFrame, columns: Sequence[str]) -> Floats:

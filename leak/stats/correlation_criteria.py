@@ -2,21 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, cast
 
 from leak.core.errors import LeakError
 from leak.core.names import normalize_name
 from leak.core.wording import listed
-from leak.results.decisions import Expectation, Robustness
+from leak.results.decisions import Direction, Expectation, Robustness
 from leak.stats import diagnostics, notes
 from leak.stats.cells import Cells
 from leak.stats.design import Design
 from leak.stats.evidence import Evidence
-from leak.stats.hypotheses import Tests, Untested, run_tests
+from leak.stats.hypotheses import Untested
 from leak.stats.pairs import antisymmetric_share
-from leak.stats.power import Thresholds
-from leak.stats.rates import noise_ceiling
+from leak.stats.precision import PowerModel
 from leak.stats.robustness import best_of
+from leak.stats.uncertainty import Uncertain
 from leak.stats.verdicts import Criterion
 
 
@@ -44,6 +44,7 @@ class CorrelationCriterion(Criterion):
             "positive": f"{y} rises as {x} rises",
             "negative": f"{y} falls as {x} rises",
             "negligible": f"{x} has a negligible correlation with {y}",
+            "nonzero": f"{x} correlates with {y}",
         }[self.expectation]
         return f"{statement}, with {listed(self.evidence.given)} held fixed" if self.evidence.given else statement
 
@@ -55,22 +56,25 @@ class CorrelationCriterion(Criterion):
         return f"{self.expectation} {of}({x}, {y} | {', '.join(sorted(given))})"
 
     @property
-    def spread(self) -> tuple[float, float] | None:
-        return self.evidence.inference.spread
+    def size(self) -> int:
+        return len(self.evidence.rows) + len(self.evidence.unpaired)
+
+    @property
+    def effect(self) -> Uncertain | Untested:
+        evidence = self.evidence
+        return notes.untested(evidence) or cast(Uncertain, evidence.inference.uncertain)
+
+    @property
+    def guards(self) -> Mapping[str, Uncertain]:
+        return self.evidence.guards
 
     @property
     def ceiling(self) -> float | None:
-        # The noise in a rate says little of the noise in a difference of two.
-        return None if self.evidence.statistic.asymmetric else noise_ceiling(self.cells, self.evidence.statistic.y)
+        return self.evidence.ceiling
 
-    def test(self, thresholds: Thresholds) -> Tests | Untested:
-        evidence = self.evidence
-        if evidence.problem is not None:
-            return Untested("undefined", evidence.problem)
-        if evidence.interval is None:
-            return Untested("inconclusive", notes.rests_on_one_unit(evidence))
-        smallest, parts = thresholds.smallest_effect, len(thresholds.expectations)
-        return run_tests(evidence.inference, self.expectation, smallest, thresholds.alpha, parts)
+    @property
+    def power_model(self) -> PowerModel:
+        return PowerModel.of(self.design, len(self.evidence.given))
 
     def details(self, alternatives: Mapping[str, Cells]) -> dict[str, Any]:
         evidence, statistic = self.evidence, self.evidence.statistic
@@ -83,7 +87,7 @@ class CorrelationCriterion(Criterion):
             "method": evidence.inference.method,
             "note": notes.cautions(evidence, per_source, per_behavior),
             "estimate": evidence.estimate,
-            "interval": evidence.interval,
+            "beside": diagnostics.seen_otherwise(evidence),
             "antisymmetric_share": antisymmetric_share(evidence.cells, statistic.y) if statistic.asymmetric else None,
             "points": diagnostics.points(evidence),
             "robustness": self._robustness(alternatives) if alternatives else None,
@@ -99,7 +103,7 @@ class CorrelationCriterion(Criterion):
     def _robustness(self, alternatives: Mapping[str, Cells]) -> Robustness:
         labels = ["main analysis", *alternatives]
         tries = [self.evidence, *map(self.evidence.on, alternatives.values())]
-        best = best_of([each.inference for each in tries], self.expectation)
+        best = best_of(tries, self.expectation)
         return Robustness(
             estimates=[each.labelled(label) for label, each in zip(labels, tries, strict=True)],
             best=None if best is None else labels[best[0]],
@@ -107,7 +111,7 @@ class CorrelationCriterion(Criterion):
         )
 
 
-def has_direction(evidence: Evidence, direction: Literal["positive", "negative"]) -> CorrelationCriterion:
+def has_direction(evidence: Evidence, direction: Direction) -> CorrelationCriterion:
     if direction not in ("positive", "negative"):
         raise LeakError(f"a direction is 'positive' or 'negative', not {direction!r}")
     return CorrelationCriterion(evidence, direction)

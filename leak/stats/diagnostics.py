@@ -1,5 +1,6 @@
 """What a reader checks beside an estimate: its points, its groups, its units, its estimators and its seeds."""
 
+import math
 from dataclasses import replace
 from itertools import combinations
 from typing import get_args
@@ -7,11 +8,12 @@ from typing import get_args
 import numpy as np
 import pandas as pd
 
-from leak.results.decisions import Estimate, Estimator, Point
+from leak.results.decisions import Compare, Estimate, Estimator, Point
 from leak.stats.cells import Cells
 from leak.stats.design import infer_design
-from leak.stats.estimators import residuals
+from leak.stats.estimators import pearson
 from leak.stats.evidence import Evidence, Statistic
+from leak.stats.guards import CURVED
 from leak.stats.inference import Inference
 from leak.stats.ranks import Floats
 from leak.stats.rates import rates_and_totals, wilson
@@ -35,9 +37,7 @@ def points(evidence: Evidence) -> list[Point]:
         limits = wilson(*counted)
     if len(shown) > MOST_POINTS:
         shown = shown[np.linspace(0, len(shown) - 1, MOST_POINTS).round().astype(int)]
-    left = None
-    if evidence.given and evidence.estimate is not None:
-        left = residuals(inference.values, np.ones((1, len(rows))), inference.estimator)[0]
+    left = evidence.residuals if (evidence.given or inference.design.within) and evidence.estimate is not None else None
     labels, groups = evidence.labels.to_numpy(), _groups(evidence)
     group_of = [None] * len(rows) if groups is None else groups.tolist()
     return [
@@ -54,6 +54,28 @@ def points(evidence: Evidence) -> list[Point]:
     ]
 
 
+def seen_otherwise(evidence: Evidence) -> list[Estimate]:
+    """Pearson's r, and where there are several sources or behaviours, the figures for the other questions."""
+    inference, rows, cells, n = evidence.inference, evidence.rows, evidence.cells, evidence.n
+    design, found = inference.design, []
+    if evidence.estimate is not None:
+        r = pearson(inference.values, design.strata)
+        found.append(Estimate(label="Pearson's r", estimate=None if np.isnan(r) else r, n=n))
+    if (curve := evidence.guards.get(CURVED)) and math.isfinite(curve.error):
+        found.append(Estimate(label="with curved controls", estimate=curve.value, interval=curve.interval, n=n))
+    if evidence.statistic.asymmetric:
+        return found
+    if design.within or design.pooled:
+        other: Compare = "pooled" if design.within else "within"
+        found.append(_labelled(other, replace(inference, design=infer_design(rows, cells.cluster, other))))
+    if "source" in (*design.within, *design.pooled):
+        keys = [key for key in cells.keys if key != "target"]
+        means = pd.DataFrame(inference.values.T, index=pd.MultiIndex.from_frame(rows[keys])).groupby(keys).mean()
+        of_sources = infer_design(means.index.to_frame(index=False), None, "within")
+        found.append(_labelled("between sources", Inference(means.to_numpy().T, of_sources, inference.estimator)))
+    return found
+
+
 def within_each(evidence: Evidence, key: str) -> list[Estimate]:
     """The estimate for each source, or each behaviour, that has several rows."""
     rows, inference = evidence.rows, evidence.inference
@@ -65,8 +87,7 @@ def within_each(evidence: Evidence, key: str) -> list[Estimate]:
         return []
     estimates = []
     for label, where in list(rows.groupby(key).indices.items())[:MOST_LISTED]:
-        design = infer_design(rows.iloc[where], evidence.cells.cluster)
-        design = design.of_unordered_pairs() if evidence.statistic.asymmetric else design
+        design = evidence.cells.design_of(rows.iloc[where], asymmetric=evidence.statistic.asymmetric)
         estimates.append(_labelled(str(label), Inference(inference.values[:, where], design, inference.estimator)))
     return estimates
 
@@ -102,7 +123,9 @@ def seed_agreement(cells: Cells, outcome: str, *, asymmetric: bool = False) -> E
         return None
     labels = list(dict.fromkeys([*cells.keys, *filter(None, [cells.cluster])]))
     wide = cells.by_seed.pivot(index=labels, columns="seed", values=outcome).add_prefix("seed ")
-    side_by_side = Cells(wide.reset_index(), cluster=cells.cluster)
+    side_by_side = Cells(
+        wide.reset_index(), cluster=cells.cluster or False, compare=cells.compare, sources=cells.sources
+    )
     pairs = [
         Evidence(Statistic(first, second, asymmetric=asymmetric), side_by_side)
         for first, second in combinations(wide.columns, 2)

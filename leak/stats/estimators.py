@@ -4,25 +4,37 @@
 """
 
 import numpy as np
-import pandas as pd
 
 from leak.results.decisions import Estimator
-from leak.stats.ranks import Floats, weight_below
+from leak.stats.ranks import Floats, Strata, ranks_of_known, weight_balance
 
 # A residual with less than this share of its column's variance is rounding error.
 EXPLAINED = 1e-10
 
 
-def correlations(values: Floats, keep: Floats, estimator: Estimator) -> Floats:
+def correlations(values: Floats, keep: Floats, estimator: Estimator, strata: Strata) -> Floats:
     """(B,) correlations, NaN where one does not exist."""
     if estimator == "textbook" or len(values) == 2:
-        return partial_from_gram(gram(subset_ranks(values, keep)))
-    return partial_from_gram(gram(residuals(values, keep, estimator)))
+        return partial_from_gram(gram(subset_ranks(values, keep, strata)))
+    return partial_from_gram(gram(residuals(values, keep, estimator, strata)))
 
 
-def residuals(values: Floats, keep: Floats, estimator: Estimator) -> Floats:
+def pearson(values: Floats, strata: Strata) -> float:
+    """Pearson's r of all the rows, with each stratum on one scale. NaN where it does not exist."""
+    columns = standardised(values, np.ones((1, values.shape[1])), strata)
+    variances = strata.sums(columns**2) / strata.sizes[strata.codes]
+    return float(partial_from_gram(gram(columns / np.sqrt(np.where(variances > EXPLAINED**2, variances, np.inf))))[0])
+
+
+def explained_share(values: Floats, strata: Strata) -> float:
+    """How much of the first column's ranks the others' explain."""
+    products = gram(subset_ranks(values[[0, *range(len(values))]], np.ones((1, values.shape[1])), strata))
+    return float((_slopes(products) @ products[:, 2:, :2])[0, 0, 0] / products[0, 0, 0])
+
+
+def residuals(values: Floats, keep: Floats, estimator: Estimator, strata: Strata) -> Floats:
     """(B, 2, N): what the estimator correlates. A column that the controls explain entirely is all zero."""
-    columns = standardised(values, keep) if estimator == "residuals_then_ranks" else subset_ranks(values, keep)
+    columns = (standardised if estimator == "residuals_then_ranks" else subset_ranks)(values, keep, strata)
     products = gram(columns)
     left = columns[:, :2] - _slopes(products) @ columns[:, 2:]
     variance = np.diagonal(products, axis1=1, axis2=2)[:, :2, None]
@@ -31,18 +43,13 @@ def residuals(values: Floats, keep: Floats, estimator: Estimator) -> Floats:
         return left
     # Rounded, so that equal residuals tie whatever the order of the arithmetic.
     rounded = np.where(keep[:, None] > 0, np.round(left / np.sqrt(np.maximum(variance, 1)), 11), np.nan)
-    ranks = pd.DataFrame(rounded.reshape(-1, keep.shape[1])).rank(axis=1).to_numpy().reshape(left.shape)
-    centred: Floats = np.nan_to_num(ranks - (keep.sum(axis=1)[:, None, None] + 1) / 2)
-    return centred
+    return ranks_of_known(rounded.reshape(-1, keep.shape[1]), strata).reshape(left.shape)
 
 
-def subset_ranks(values: Floats, keep: Floats) -> Floats:
-    """(B, columns, N) ranks within each subset, centred, and zero outside it."""
-    middle = keep.sum(axis=1, keepdims=True) / 2
-    ranks = np.empty((len(keep), *values.shape))
-    for place, column in enumerate(values):
-        np.subtract(weight_below(column, keep), middle, out=ranks[:, place])
-    ranks *= keep[:, None]
+def subset_ranks(values: Floats, keep: Floats, strata: Strata) -> Floats:
+    """(B, columns, N) ranks within each subset and stratum, centred, and zero outside the subset."""
+    ranks = np.stack([weight_balance(column, keep, strata) for column in values], axis=1)
+    ranks *= (keep * strata.stretch(keep) if len(strata) > 1 else keep)[:, None]
     return ranks
 
 
@@ -66,11 +73,10 @@ def _slopes(products: Floats) -> Floats:
     return slopes
 
 
-def standardised(values: Floats, keep: Floats) -> Floats:
-    """(B, columns, N) values, centred and of unit length within each subset. A constant column is all zero."""
+def standardised(values: Floats, keep: Floats, strata: Strata) -> Floats:
+    """(B, columns, N) values, centred in each stratum and of unit length in each subset. A constant is all zero."""
     spread = np.ptp(values, axis=1, keepdims=True)
-    scaled = (values - values.min(axis=1, keepdims=True)) / np.where(spread > 0, spread, 1)
-    means = keep @ scaled.T / np.maximum(keep.sum(axis=1, keepdims=True), 1)
-    centred: Floats = (scaled - means[:, :, None]) * keep[:, None]
+    scaled = (values - values.min(axis=1, keepdims=True)) / np.where(spread > 0, spread, 1) * keep[:, None]
+    centred: Floats = scaled - strata.sums(scaled) * (keep / np.maximum(strata.sums(keep), 1))[:, None]
     norms = np.linalg.norm(centred, axis=2, keepdims=True)
     return centred / np.where(norms > EXPLAINED, norms, np.inf)

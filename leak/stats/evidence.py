@@ -10,11 +10,15 @@ import pandas as pd
 from leak.core.rows import row_names
 from leak.core.wording import listed
 from leak.results.decisions import Estimate, Estimator, Interval
-from leak.stats.cells import Cells, checked_estimator, column_names, numbers
-from leak.stats.design import infer_design
-from leak.stats.estimators import residuals
+from leak.stats.cells import Cells, column_names, numbers, one_of
+from leak.stats.design import PLURALS
+from leak.stats.estimators import explained_share, residuals
+from leak.stats.guards import guards_of
 from leak.stats.inference import Inference
+from leak.stats.noise import ceiling_of, noise_share
 from leak.stats.pairs import differences, with_reverse
+from leak.stats.ranks import Floats, centred_ranks
+from leak.stats.uncertainty import Guarded, Student
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class Statistic:
     given: tuple[str, ...] = ()
     estimator: Estimator | None = None  # None: the cells' own
     asymmetric: bool = False
+    alongside: tuple[str, ...] = ()  # other columns that a row must have, to be compared with their statistics
 
 
 class Evidence:
@@ -36,16 +41,16 @@ class Evidence:
         self.cells = cells
         self.given = column_names((*statistic.given, *cells.controls))
         self.columns = (statistic.x, statistic.y, *self.given)
-        self.rows, self.blank = cells.complete(self.columns)
+        self.rows, self.blank = cells.complete((*self.columns, *statistic.alongside))
         self.unpaired: list[str] = []
         if statistic.asymmetric:
             complete, (self.rows, reverse) = self.rows, with_reverse(self.rows)
             if len(self.rows) < len(complete):
                 self.unpaired = list(row_names(complete)[~complete.index.isin(self.rows.index)])
             values = differences(self.rows, reverse, self.columns)
-            design = infer_design(self.rows, cells.cluster).of_unordered_pairs()
         else:
-            values, design = numbers(self.rows, self.columns), infer_design(self.rows, cells.cluster)
+            values = numbers(self.rows, self.columns)
+        design = cells.design_of(self.rows, asymmetric=statistic.asymmetric)
         self.inference = Inference(values, design, statistic.estimator or cells.estimator)
 
     def __repr__(self) -> str:
@@ -63,7 +68,16 @@ class Evidence:
 
     @property
     def interval(self) -> Interval | None:
-        return self.inference.interval
+        return self.uncertain.interval if self.uncertain else None
+
+    @cached_property
+    def guards(self) -> dict[str, Student]:
+        return guards_of(self.inference)
+
+    @cached_property
+    def uncertain(self) -> Guarded | None:
+        main = self.inference.uncertain
+        return Guarded(main, list(self.guards.values())) if main else None
 
     @property
     def n(self) -> int:
@@ -90,13 +104,32 @@ class Evidence:
                 if self.statistic.asymmetric:
                     return f"{name} is symmetric: it is the same from A to B as from B to A, so it has no direction."
                 return f"{name} is constant: it is {column[0]:g} in all {self.n} rows."
+            if not centred_ranks(column, inference.design.strata).any():
+                group = listed([PLURALS[key][:-1] for key in inference.design.within])
+                return f'{name} does not vary within any {group}. To compare across them, set compare = "pooled".'
         if self.estimate is None:
-            left = residuals(inference.values, np.ones((1, len(self.rows))), inference.estimator)[0]
+            left = self.residuals
             name = self.statistic.y if left[0].any() else self.statistic.x
             return f"Nothing is left of {name} once {listed(self.given)} is held fixed."
         if len(unit := inference.design.factors[0]) < 2:
             return f"Every row belongs to '{unit.labels[0]}', and it takes at least 2 {unit.name} to judge chance."
         return None
+
+    @cached_property
+    def ceiling(self) -> float | None:
+        """The share of a true correlation that would show through the outcome's noise, where that is known."""
+        statistic, strata, values = self.statistic, self.inference.design.strata, self.inference.values
+        noise = noise_share(self.cells, self.rows, statistic.y, strata, asymmetric=statistic.asymmetric)
+        if noise is None or self.estimate is None or not self.given:
+            return ceiling_of(noise)
+        return ceiling_of(noise, explained_share(values[1:], strata))
+
+    @property
+    def residuals(self) -> Floats:
+        """(2, rows): what the estimator correlates."""
+        inference = self.inference
+        left = residuals(inference.values, np.ones((1, len(self.rows))), inference.estimator, inference.design.strata)
+        return np.asarray(left[0])
 
     def labelled(self, label: str) -> Estimate:
         return Estimate(label=label, estimate=self.estimate, interval=self.interval, n=self.n)
@@ -111,7 +144,7 @@ def partial_spearman(
     cells: Cells, x: str, y: str, *, given: str | Sequence[str], estimator: Estimator | None = None
 ) -> Evidence:
     """Spearman's ρ with `given` held fixed as well as the cells' controls."""
-    chosen = None if estimator is None else checked_estimator(estimator)
+    chosen = None if estimator is None else one_of(Estimator, estimator, "estimator")
     return Evidence(Statistic(x, y, column_names(given), chosen), cells)
 
 

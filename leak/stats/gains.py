@@ -1,42 +1,45 @@
-"""The gain in held-out ρ of one rule over another: its interval, its tests and its power."""
+"""Figures of a contest's held-out forecasts, with the jackknife that makes every choice and fit again."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
 
-from leak.results.decisions import Interval, Power
+from leak.results.decisions import Interval
 from leak.stats.design import Design
-from leak.stats.hypotheses import Tests, Untested
-from leak.stats.power import Thresholds, analyse_power
-from leak.stats.precision import GainPowerModel
+from leak.stats.precision import PowerModel, SignModel
 from leak.stats.ranks import Floats
+from leak.stats.uncertainty import GAIN, Quantity, Student
+
+# Assumed before there are outcomes: the symmetric rule's ρ, and the antisymmetric share of the outcome's variance.
+TYPICAL_BASELINE, TYPICAL_ANTISYMMETRY = 0.6, 0.3
 
 
 @dataclass(frozen=True, eq=False)
-class Gain:
-    """A gain, with its jackknife."""
+class Refitted:
+    """A gain or a correlation of forecasts."""
 
+    quantity: Quantity
     estimate: float
     replicates: Floats  # without each context in turn, everything fitted again
     df: int
     n: int
 
-    @property
-    def error(self) -> float | None:
-        """None where the gain does not survive the loss of some context."""
-        if np.isnan(self.replicates).any():
+    @cached_property
+    def uncertain(self) -> Student | None:
+        """None where it does not survive the loss of some context."""
+        if np.isnan(self.replicates).any() or np.isnan(self.estimate) or not len(self.replicates):
             return None
+        replicates = np.array(list(map(self.quantity.to_scale, self.replicates)))
         # Two rules that agree in every fold show no spread, and no ranking of n cells is finer than this.
-        return max(math.sqrt((len(self.replicates) - 1) * self.replicates.var()), 1 / self.n)
+        least = 1 / self.n if self.quantity is GAIN else self.n**-0.5
+        error = max(math.sqrt((len(replicates) - 1) * replicates.var()), least)
+        return Student(self.quantity, self.quantity.to_scale(self.estimate), error, self.df)
 
     @property
     def interval(self) -> Interval | None:
-        if self.error is None:
-            return None
-        reach = float(stdtrit(self.df, 0.975)) * self.error
-        return max(self.estimate - reach, -1.0), min(self.estimate + reach, 1.0)
+        return self.uncertain.interval if self.uncertain else None
 
     @property
     def method(self) -> str:
@@ -45,20 +48,14 @@ class Gain:
             f"every rule again; t with {self.df} degrees of freedom."
         )
 
-    def test(self, thresholds: Thresholds) -> Tests | Untested:
-        """Supported when no gain is rejected, and refuted when the smallest one is."""
-        if self.error is None:
-            why = "Without one of the contexts the gain does not exist, so there is no telling how far it would hold."
-            return Untested("inconclusive", why)
-        distances = np.array([-self.estimate, self.estimate - thresholds.smallest_effect])
-        p_real, p_small = map(float, stdtr(self.df, distances / self.error))
-        return Tests(
-            "positive", p_real, p_small, 1.0, thresholds.alpha, thresholds.alpha / len(thresholds.expectations)
-        )
 
-
-def gain_power(
-    design: Design, *, alpha: float, smallest_effect: float, shared_by: int = 1, planned_effect: float | None = None
-) -> Power:
-    thresholds = Thresholds.checked(["positive"], alpha, smallest_effect, shared_by, planned_effect)
-    return analyse_power(thresholds, GainPowerModel.of(design, 0))
+def direction_model(
+    design: Design,
+    pairs: Design,
+    spread: tuple[float, float] | None = None,
+    baseline: float = TYPICAL_BASELINE,
+    antisymmetry: float = TYPICAL_ANTISYMMETRY,
+) -> PowerModel:
+    """The power of a gain that is looked for in the differences between the directions of some pairs."""
+    sign = SignModel(PowerModel.of(pairs).with_noise(spread, None), round(baseline, 2), round(antisymmetry, 2))
+    return replace(PowerModel.of(design, quantity=GAIN), sign=sign)

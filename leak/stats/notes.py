@@ -9,38 +9,34 @@ from scipy.special import stdtrit
 
 from leak.core.rows import row_names
 from leak.core.wording import left_out, listed, p_value, sentences
-from leak.results.decisions import Estimate
+from leak.results.decisions import Estimate, Interim
 from leak.stats.evidence import Evidence
-from leak.stats.hypotheses import Tests
+from leak.stats.hypotheses import Tests, Thresholds, Untested
 from leak.stats.inference import LOW_TIE_CEILING
-from leak.stats.power import Thresholds, units_for
-from leak.stats.precision import PowerModel
+from leak.stats.power import Outlook, analyse_power
 
 
-def reason(tests: Tests, bound: float, quantity: str = "correlation") -> str:
-    null, verdict = tests.expectation == "negligible", tests.verdict
-    real, small = p_value(tests.p_real), p_value(tests.p_small)
-    large = (
-        f"{bound:g} or more in size"
-        if null
-        else f"{bound:g} or more"
-        if tests.expectation == "positive"
-        else f"{-bound:g} or less"
-    )
-    effect = "not zero" if null else tests.expectation
-    if verdict == "supported" and tests.p_refute <= tests.alpha:
-        text = (
-            f"The effect is both real and negligible: the {quantity} is {effect} ({real}), "
-            f"and one of {large} is ruled out ({small})."
-        )
+def reason(tests: Tests, quantity: str) -> str:
+    null, verdict, bound = tests.expectation == "negligible", tests.verdict, tests.smallest_effect
+    real, small, thresholds = p_value(tests.p_real), p_value(tests.p_small), tests.thresholds
+    stated = thresholds.smallest_effect
+    directed = {"positive": f"{stated:g} or more", "negative": f"{-stated:g} or less"}
+    large = directed.get(tests.expectation, f"{stated:g} or more in size")
+    effect = tests.expectation if tests.expectation in directed else "not zero"
+    one = f"{'an' if quantity[0] in 'aeiou' else 'a'} {quantity}"
+    found = f"the {tests.sign_symbol or quantity} is {effect} ({real})"
+    if verdict == "supported" and tests.p_refute <= thresholds.to_support:
+        text = f"The effect is both real and negligible: {found}, and {one} of {large} is ruled out ({small})."
     elif verdict == "inconclusive":
-        text = f"The data rule out neither no effect ({real}) nor a {quantity} of {large} ({small})"
-        level = tests.alpha_to_refute
-        text += f" at α = {tests.alpha:.3g}" + (f" ({level:.3g} to refute one part)." if level < tests.alpha else ".")
+        text = f"The data rule out neither no effect ({real}) nor {one} of {large} ({small})"
+        level, to_refute = thresholds.to_support, thresholds.to_refute
+        text += f" at α = {level:.3g}" + (f" ({to_refute:.3g} to refute one part)." if to_refute < level else ".")
     elif (verdict == "supported") == null:
-        text = f"A {quantity} of {large} is ruled out ({small})."
+        text = f"{one.capitalize()} of {large} is ruled out ({small})."
     else:
-        text = f"The {quantity} is {effect} ({real})" + (f", and may be {large}." if null else ".")
+        text = f"T{found[1:]}" + (f", and may be {large}." if null else ".")
+    if round(bound, 2) < round(stated, 2):
+        text += f" Through the outcome's noise a true {stated:g} would show as {bound:.2f}, so that is the bound."
     if tests.tie_ceiling <= bound:
         return (
             f"{text} Ties cap the correlation at {tests.tie_ceiling:.2f}, so these data cannot show that it is small."
@@ -50,7 +46,26 @@ def reason(tests: Tests, bound: float, quantity: str = "correlation") -> str:
     return text
 
 
-def rests_on_one_unit(evidence: Evidence) -> str:
+def guarded(causes: Sequence[str]) -> str:
+    if not causes:
+        return ""
+    return f"It is analysed again allowing for {listed(causes)}, and the larger p and the wider limit count."
+
+
+def interim(progress: Interim, thresholds: Thresholds) -> str:
+    return (
+        f"This is an interim look, at {progress.size:,} of {progress.planned_size:,} planned cells, so it takes "
+        f"p ≤ {thresholds.to_support:.2g} to decide. The power is that of the planned size."
+    )
+
+
+def untested(evidence: Evidence) -> Untested | None:
+    if evidence.problem is not None:
+        return Untested("undefined", evidence.problem)
+    return Untested("inconclusive", _rests_on_one_unit(evidence)) if evidence.uncertain is None else None
+
+
+def _rests_on_one_unit(evidence: Evidence) -> str:
     inference = evidence.inference
     vital = [
         factor.labels[place]
@@ -85,17 +100,22 @@ def fewer_seeds(by_seed: pd.DataFrame, columns: Sequence[str]) -> str:
     return f"Averaged over fewer seeds, as some are blank or absent ({len(partial)}): {listed(partial)}."
 
 
-def what_would_decide(thresholds: Thresholds, model: PowerModel, spreads: list[tuple[float, float]]) -> str:
-    """`spreads` holds the standard error and degrees of freedom of each part that is still open."""
-    needed = units_for(lambda size: min(thresholds.to_support(size), thresholds.to_refute(size)), model)
+def what_would_decide(outlook: Outlook, still_open: Sequence[Tests | Untested]) -> str:
+    thresholds, model = outlook.thresholds, outlook.first
+    needed = analyse_power(outlook).units_to_decide
     if needed is None:
         return "No practical size would decide it."
     if needed > model.units:
         return f"About {model.resized(needed).size} would decide it, with 80% power either way."
     # The plan promised enough, so go by the width of the interval, though still not by the observed effect.
-    level = thresholds.alpha / len(thresholds.expectations) / (2 if "negligible" in thresholds.expectations else 1)
-    width = max((-2 * stdtrit(df, level) * error for error, df in spreads), default=0)
-    needed = math.ceil(model.units * (width / math.atanh(thresholds.smallest_effect)) ** 2)
+    level = thresholds.to_refute / (2 if "negligible" in thresholds.expectations else 1)
+    tested = [(*each.effect.spread, each.smallest_effect) for each in still_open if isinstance(each, Tests)]
+    widths = [
+        -2 * stdtrit(df, level) * error / model.quantity.to_scale(bound)
+        for error, df, bound in tested
+        if math.isfinite(error) and bound
+    ]
+    needed = math.ceil(model.units * max(widths, default=0) ** 2)
     if needed <= model.units:
         return f"More {model.groupings[0].name} whose values differ would decide it."
     return f"At this level of noise, about {model.resized(needed).size} would decide it whatever the effect."

@@ -20,11 +20,12 @@ Ranks = tuple[float, ...]
 def permutation_p(x: Floats, y: Floats, sign: int, level: float | None = None) -> float:
     """The share of pairings of x with y whose correlation is at least as far towards `sign`.
 
-    Shuffling goes on while the luck of the shuffles could still put the result on either side of `level`.
+    Shuffling goes on while the luck of the shuffles could still put the result on either side of `level`. For a level
+    that a batch of them could hardly reach, a curve stands in.
     """
     a, b = centred_ranks(x), sign * centred_ranks(y)
-    exact = _enumerable(a, b)
-    if len(a) > MOST_ROWS_SHUFFLED and not exact:
+    exact = is_enumerable(a, b)
+    if not exact and (len(a) > MOST_ROWS_SHUFFLED or (level or 1) < 4 / SHUFFLES):
         return _three_moment_p(a, b)
     (first, first_sign), (second, second_sign) = sorted((_canonical(a), _canonical(b)))
     reached = drawn = int(not exact)  # the observed pairing counts as one of the shuffles
@@ -39,7 +40,7 @@ def permutation_p(x: Floats, y: Floats, sign: int, level: float | None = None) -
 
 
 def permutation_method(x: Floats, y: Floats) -> str:
-    if _enumerable(x, y):
+    if is_enumerable(x, y):
         return "an exact permutation test"
     if len(x) > MOST_ROWS_SHUFFLED:
         return "the first three moments of the permutation distribution"
@@ -57,7 +58,7 @@ def _off_the_floor(values: Floats) -> Floats:
     return lifted[np.nonzero(lifted)]
 
 
-def _enumerable(a: Floats, b: Floats) -> bool:
+def is_enumerable(a: Floats, b: Floats) -> bool:
     placed = min(len(_off_the_floor(a)), len(_off_the_floor(b)))
     return placed < 8 and math.perm(len(a), placed) <= MOST_ENUMERATED
 
@@ -66,7 +67,7 @@ def _enumerable(a: Floats, b: Floats) -> bool:
 def _null_products(first: Ranks, second: Ranks, batch: int) -> Floats:
     tied, other = sorted((np.array(first), np.array(second)), key=lambda ranks: len(_off_the_floor(ranks)))
     placed = _off_the_floor(tied)
-    if _enumerable(tied, other):
+    if is_enumerable(tied, other):
         places = np.array(list(permutations(range(len(other)), len(placed))))
     else:
         places = _shuffles(len(other), batch)

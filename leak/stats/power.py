@@ -8,77 +8,64 @@ from functools import lru_cache
 
 import numpy as np
 
-from leak.core.errors import LeakError
 from leak.core.wording import listed, percent, sentences
 from leak.results.decisions import Expectation, Power
 from leak.stats.cells import Cells
-from leak.stats.design import infer_design
-from leak.stats.hypotheses import SIGNS
+from leak.stats.hypotheses import Thresholds
+from leak.stats.noise import TYPICAL_RATE, TYPICAL_SPREAD, planned_ceiling
 from leak.stats.pairs import with_reverse
-from leak.stats.precision import CONTROL_CORRELATION, PowerModel
-from leak.stats.rates import TYPICAL_RATE, TYPICAL_SPREAD, planned_ceiling
+from leak.stats.precision import CONTROL_CORRELATION, RELATIVE_ERRORS, PowerModel
+from leak.stats.uncertainty import ADVANTAGE, GAIN, SHIFT
 
 ENOUGH_POWER = 0.8
 HARDLY_POSSIBLE = 0.2
 MOST_UNITS = 100_000
+_ASSUMED = {
+    GAIN: f"The gain's error is {RELATIVE_ERRORS[GAIN]:g} times one correlation's; rules that agree closely have less.",
+    ADVANTAGE: "The predictor correlates 0.5 with its rival; the more alike they are, the greater the power.",
+    SHIFT: "A cell's outcomes in the two arms correlate 0.5.",
+}
 
 
 @dataclass(frozen=True)
-class Thresholds:
-    """A claim's criteria and thresholds."""
+class Outlook:
+    """A claim's chances, from its thresholds and a model of each part."""
 
-    expectations: tuple[Expectation, ...]
-    alpha: float  # after it is shared
-    smallest_effect: float
-    planned_effect: float
-
-    @classmethod
-    def checked(
-        cls,
-        expectations: Sequence[Expectation],
-        alpha: float,
-        smallest_effect: float,
-        shared_by: int,
-        planned_effect: float | None,
-    ) -> "Thresholds":
-        planned = smallest_effect if planned_effect is None else planned_effect
-        if not expectations or not set(expectations) <= set(SIGNS):
-            raise LeakError(f"a claim needs one or more criteria, each {' or '.join(SIGNS)}; got {list(expectations)}")
-        for name, value, top in (
-            ("alpha", alpha, 0.5),
-            ("smallest_effect", smallest_effect, 1),
-            ("planned_effect", planned, 1),
-        ):
-            if not 0 < value < top:
-                raise LeakError(f"{name} must lie between 0 and {top}, not {value}")
-        if shared_by < 1:
-            raise LeakError(f"shared_by must be at least 1, not {shared_by}")
-        return cls(tuple(expectations), alpha / shared_by, smallest_effect, planned)
+    thresholds: Thresholds
+    models: tuple[PowerModel, ...]
 
     @property
-    def is_null(self) -> bool:
-        return set(self.expectations) == {"negligible"}
+    def first(self) -> PowerModel:
+        return self.models[0]
 
-    def to_support(self, model: PowerModel) -> float:
+    @property
+    def to_support(self) -> float:
         """The chance of "supported" when each effect is as planned and each negligible one is zero."""
-        if not model.testable:
-            return 0.0
-        small = math.atanh(self.smallest_effect) - model.margin(self.alpha, 0)
-        null = model.between(0, -small, small)
-        effect = model.between(self.planned_effect, model.margin(self.alpha, self.planned_effect), np.inf)
-        return math.prod(null if part == "negligible" else effect for part in self.expectations)
+        return math.prod(self._of_each_part(PowerModel.to_support))
 
-    def to_refute(self, model: PowerModel) -> float:
+    @property
+    def to_refute(self) -> float:
         """The chance of "refuted" when one part is false, taking the part that is hardest to catch."""
-        if not model.testable:
-            return 0.0
-        bound, planned = math.atanh(self.smallest_effect), self.planned_effect
-        level = self.alpha / len(self.expectations)
-        # An effect that is both real and negligible supports, so it does not count here.
-        below = np.minimum(bound - model.margin(level, 0), model.margin(self.alpha, 0))
-        above = np.maximum(model.margin(level / 2, planned), bound - model.margin(self.alpha, planned))
-        effect, null = model.between(0, -np.inf, below), model.between(planned, above, np.inf)
-        return min(null if part == "negligible" else effect for part in self.expectations)
+        return min(self._of_each_part(PowerModel.to_refute))
+
+    def resized(self, units: int) -> "Outlook":
+        return replace(self, models=tuple(model.resized(units) for model in self.models))
+
+    def at_planned_size(self) -> "Outlook":
+        if self.thresholds.share_seen >= 1 or not self.first.testable:
+            return self
+        planned = self.first.n / self.thresholds.share_seen - 1e-6
+        units = self.fewest_units(lambda each: each.first.n >= planned) or MOST_UNITS
+        return replace(self.resized(units), thresholds=replace(self.thresholds, share_seen=1.0))
+
+    def fewest_units(self, is_enough: Callable[["Outlook"], bool]) -> int | None:
+        sizes = range(self.first.fewest_units, max(MOST_UNITS, self.first.units) + 1)
+        place = bisect_left(sizes, True, key=lambda units: is_enough(self.resized(units)))
+        return sizes[place] if place < len(sizes) else None
+
+    def _of_each_part(self, chance: Callable[[PowerModel, Expectation, Thresholds], float]) -> list[float]:
+        parts = zip(self.models, self.thresholds.expectations, strict=True)
+        return [chance(model, part, self.thresholds) if model.testable else 0.0 for model, part in parts]
 
 
 def plan_power(
@@ -93,31 +80,28 @@ def plan_power(
     planned_effect: float | None = None,
     samples: int | None = None,
 ) -> Power:
-    """What `decide` will report, from the keys alone.
+    """The power of a claim about correlations, from the keys alone.
 
     `given` counts the columns held fixed beyond the controls, and `samples` the answers planned for each rate.
     """
     thresholds = Thresholds.checked(expectations, alpha, smallest_effect, shared_by, planned_effect)
-    if asymmetric:
-        design = infer_design(with_reverse(cells.frame)[0], cells.cluster).of_unordered_pairs()
-    else:
-        design = infer_design(cells.frame, cells.cluster)
-    power = analyse_power(thresholds, PowerModel.of(design, len(cells.controls) + given))
-    if samples is None or asymmetric:
-        return power
-    return with_ceiling(power, planned_ceiling(samples), f" and the rates are {TYPICAL_RATE:g} ± {TYPICAL_SPREAD:g}")
+    design = cells.design_of(with_reverse(cells.frame)[0] if asymmetric else cells.frame, asymmetric=asymmetric)
+    return planned_power(thresholds, PowerModel.of(design, len(cells.controls) + given), samples)
 
 
-def with_ceiling(power: Power, ceiling: float | None, proviso: str = "") -> Power:
-    if ceiling is None:
-        return power
-    note = f"Sampling noise in the rates caps the correlation near {ceiling:.2f}, if samples are independent{proviso}."
-    return power.model_copy(update={"ceiling": ceiling, "note": sentences(power.note, note)})
+def planned_power(thresholds: Thresholds, model: PowerModel, samples: int | None = None) -> Power:
+    """The power of any claim whose parts share one model, before its outcomes exist."""
+    is_noisy = samples is not None and not model.of_differences
+    model = model.with_noise(None, planned_ceiling(samples) if samples is not None and is_noisy else None)
+    power = analyse_power(Outlook(thresholds, (model,) * len(thresholds.expectations)))
+    rates = f"The true rates are {TYPICAL_RATE:g} ± {TYPICAL_SPREAD:g}, and their samples are independent."
+    return power.model_copy(update={"assumptions": sentences(power.assumptions, rates)}) if is_noisy else power
 
 
 @lru_cache(maxsize=256)
-def analyse_power(thresholds: Thresholds, model: PowerModel) -> Power:
-    assumptions = _assumptions(thresholds, model)
+def analyse_power(outlook: Outlook) -> Power:
+    outlook = outlook.at_planned_size()
+    model, assumptions = outlook.first, _assumptions(outlook)
     if not model.testable:
         note = f"There are too few {model.groupings[0].name} to test anything."
         return Power(
@@ -128,91 +112,82 @@ def analyse_power(thresholds: Thresholds, model: PowerModel) -> Power:
             assumptions=assumptions,
             note=note,
         )
-    power, to_refute = thresholds.to_support(model), thresholds.to_refute(model)
-    detectable, needed = _detectable(thresholds, model), units_for(thresholds.to_support, model)
+    detectable, needed = _detectable(outlook), outlook.fewest_units(lambda each: each.to_support >= ENOUGH_POWER)
     sizes = {model.units, needed or model.units}
     sizes |= set(np.geomspace(max(min(sizes) // 2, 3), 2 * max(sizes), 16).round().astype(int).tolist())
     return Power(
-        power=power,
-        power_to_refute=to_refute,
+        power=outlook.to_support,
+        power_to_refute=outlook.to_refute,
         detectable_effect=detectable,
         units_needed=needed,
+        units_to_decide=outlook.fewest_units(lambda each: min(each.to_support, each.to_refute) >= ENOUGH_POWER),
+        ceiling=model.ceiling if model.ceiling < 1 else None,
         assumptions=assumptions,
-        note=_note(thresholds, model, power, to_refute, detectable, needed),
-        curve=[(units, thresholds.to_support(model.resized(units))) for units in sorted(sizes)],
+        note=_note(outlook, detectable, needed),
+        curve=[(units, outlook.resized(units).to_support) for units in sorted(sizes)],
     )
 
 
-def units_for(chance: Callable[[PowerModel], float], model: PowerModel) -> int | None:
-    """The fewest units that bring a chance to 80%."""
-    sizes = range(model.fewest_units, max(MOST_UNITS, model.units) + 1)
-    place = bisect_left(sizes, ENOUGH_POWER, key=lambda units: chance(model.resized(units)))
-    return sizes[place] if place < len(sizes) else None
-
-
-def _detectable(thresholds: Thresholds, model: PowerModel) -> float | None:
+def _detectable(outlook: Outlook) -> float | None:
     """The smallest effect with 80% power, or for a null claim the tightest bound."""
-    parts = (
-        thresholds.expectations
-        if thresholds.is_null
-        else tuple(part for part in thresholds.expectations if part != "negligible")
-    )
-    effects = range(1, 1000)
+    thresholds = outlook.thresholds
+    kept = [at for at, part in enumerate(thresholds.expectations) if thresholds.is_null or part != "negligible"]
+    parts, models = tuple(thresholds.expectations[at] for at in kept), tuple(outlook.models[at] for at in kept)
+    effects = range(1, 5000 if outlook.first.quantity is SHIFT else 1000)
 
     def power(thousandths: int) -> float:
         effect = thousandths / 1000
-        return replace(thresholds, expectations=parts, smallest_effect=effect, planned_effect=effect).to_support(model)
+        tried = replace(thresholds, expectations=parts, smallest_effect=effect, planned_effect=effect)
+        return Outlook(tried, models).to_support
 
     place = bisect_left(effects, ENOUGH_POWER, key=power)
     return effects[place] / 1000 if place < len(effects) else None
 
 
-def _truth(thresholds: Thresholds, model: PowerModel) -> str:
+def _truth(outlook: Outlook) -> str:
+    thresholds = outlook.thresholds
     if thresholds.is_null:
         return "there is no correlation at all"
     rest = " and the negligible one is 0" if "negligible" in thresholds.expectations else ""
-    return f"the true {model.quantity} is {thresholds.planned_effect:g} in size{rest}"
+    return f"the true {outlook.first.quantity.name} is {thresholds.planned_effect:g} in size{rest}"
 
 
-def _note(
-    thresholds: Thresholds,
-    model: PowerModel,
-    power: float,
-    to_refute: float,
-    detectable: float | None,
-    needed: int | None,
-) -> str:
+def _note(outlook: Outlook, detectable: float | None, needed: int | None) -> str:
+    model, is_null, power, to_refute = outlook.first, outlook.thresholds.is_null, outlook.to_support, outlook.to_refute
     if detectable is None:
-        reach = (
-            "No effect, however large, reaches 80% power" if not thresholds.is_null else "No bound reaches 80% power"
-        )
-    elif thresholds.is_null:
+        reach = "No bound reaches 80% power" if is_null else "No effect, however large, reaches 80% power"
+    elif is_null:
         reach = f"The tightest bound with 80% power is ±{detectable:.2f}"
     else:
         reach = f"The smallest effect with 80% power is {detectable:.2f}"
     size = f"more than {MOST_UNITS:,} {model.groupings[0].name}" if needed is None else model.resized(needed).size
     unlikely = [word for word, chance in (("supported", power), ("refuted", to_refute)) if chance < HARDLY_POSSIBLE]
     return sentences(
-        f"With {model.size}, the chance of support is {percent(power)} if {_truth(thresholds, model)}, "
+        f"With {model.size}, the chance of support is {percent(power)} if {_truth(outlook)}, "
         f"and the chance of refutation is {percent(to_refute)} if the claim is false.",
         f"{reach}; 80% power for the claim as planned takes {size}.",
+        f"This allows for the outcome's noise, which leaves {model.ceiling:.0%} of any effect." * (model.ceiling < 1),
         f"This design cannot come out both ways: the claim can hardly be {' or '.join(unlikely)}." if unlikely else "",
     )
 
 
-def _assumptions(thresholds: Thresholds, model: PowerModel) -> str:
-    if model.kind == "independent":
-        shares = "Rows are independent."
-    else:
-        between = listed([f"{model.share:.0%} lies between {grouping.name}" for grouping in model.groupings])
-        whose = "each difference's" if model.of_differences else "each column's"
-        shares = f"Of {whose} variance, {between}, and the rest row by row, with one correlation at every level."
+def _assumptions(outlook: Outlook) -> str:
+    model = outlook.first
     controls = f"What is held fixed correlates {CONTROL_CORRELATION:g} with the predictor; more would cost power."
-    gain = f"The gain's error is {model.relative_error:g} times one correlation's; rules that agree closely have less."
-    return sentences(
-        shares,
-        controls if model.controls else None,
-        gain if model.quantity == "gain" else None,
-        "The parts' errors are independent." if len(thresholds.expectations) > 1 else None,
-        f"Few values tie. Tests are at α = {thresholds.alpha:.3g}.",
+    assumed = sentences(
+        _shares(model), controls * bool(model.controls), _ASSUMED.get(model.quantity), "Few values tie."
     )
+    return sentences(
+        "The estimate is as noisy as it is in these data." if model.measured else assumed,
+        model.sign.in_words(outlook.thresholds.planned_effect) if model.sign else None,
+        "The parts' errors are independent." if len(outlook.models) > 1 else None,
+        f"Tests are at α = {outlook.thresholds.alpha:.3g}.",
+    )
+
+
+def _shares(model: PowerModel) -> str:
+    between = [f"{model.share:.0%} lies between {each.name}" for each in model.groupings if each.has_effects]
+    if model.kind == "independent" or not between:
+        return "Rows are independent." if model.strata == 1 else "The rows that are ranked together are independent."
+    whose = "each difference's" if model.of_differences or model.quantity is SHIFT else "each column's"
+    return f"Of {whose} variance, {listed(between)}, and the rest row by row, with one effect at every level."

@@ -1,22 +1,30 @@
-"""How precise a design's estimate will be, from its keys and assumed shares of variance."""
+"""How precise a design's estimate will be: from its keys and assumed shares of variance, or from its measured noise."""
 
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import ClassVar
+from typing import Self
 
 import numpy as np
 from scipy.special import gammaincinv, ndtr, ndtri, stdtrit
 
-from leak.stats.design import Design, DesignKind, Factor
+from leak.results.decisions import Expectation
+from leak.stats.design import Design, DesignKind, Factor, uneven_df
+from leak.stats.guards import curve_terms
+from leak.stats.hypotheses import SIGNS, Thresholds
 from leak.stats.jackknife import combine
 from leak.stats.ranks import Floats
+from leak.stats.uncertainty import ADVANTAGE, CORRELATION, GAIN, SHIFT, Quantity
 
 # The share of each column's variance that lies between units, split evenly where factors are crossed.
 SHARED_VARIANCE = 0.4
+# The same for A → B less B → A, most of which is one context's leaking or receiving more than another.
+SHARED_BY_DIFFERENCES = 0.9
 CONTROL_CORRELATION = 0.5
-# A gain's jackknife error over that of one correlation's z: the median of the published contests' 0.8, 1.2 and 1.5.
-GAIN_ERROR = 1.2
+# Each quantity's error over that of one correlation's z. A gain's is the median of three published contests'.
+RELATIVE_ERRORS = {CORRELATION: 1.0, GAIN: 1.2, ADVANTAGE: 0.9, SHIFT: 1.0}
+# What the guard against a curved control adds to a margin, times the root of its terms over the rows.
+CURVE_COST = 0.45
 FEWEST_CONTEXTS = 5  # in a contest, where a fold of the jackknife loses three
 QUANTILES = (np.arange(24) + 0.5) / 24
 
@@ -28,86 +36,164 @@ class Grouping:
     name: str
     units: int
     two_sided: bool
+    holds_strata: bool = False  # so that there are more strata with more of these units
     evenness: float = 1.0  # less than 1 for units of unequal size
     overlap: float = 1.0  # how much variance a unit's effect adds once centred, against that of equal units
 
     @classmethod
-    def of(cls, factor: Factor) -> "Grouping":
+    def of(cls, factor: Factor, design: Design) -> "Grouping":
         units = len(factor)
         if units < 2:
             return cls(factor.name, units, factor.two_sided)
+        holds_strata = len(np.unique(design.strata.codes * units + factor.codes[0])) == len(design.strata)
         shares = np.sort(np.bincount(factor.codes.ravel())) / factor.codes.size
         squares, cubes = float(np.sum(shares**2)), float(np.sum(shares**3))
         overlap = (squares - 2 * cubes + squares**2) * units**2 / (units - 1)
-        return cls(factor.name, units, factor.two_sided, 1 / (units * squares), overlap)
+        return cls(factor.name, units, factor.two_sided, holds_strata, 1 / (units * squares), overlap)
+
+    @property
+    def has_effects(self) -> bool:
+        """Ranking within a source takes its mean away."""
+        return self.two_sided or not self.holds_strata
 
 
 @dataclass(frozen=True)
 class PowerModel:
-    """All that power depends on."""
+    """All that the power of one part of a claim depends on."""
 
+    quantity: Quantity
     kind: DesignKind
     n: float
+    strata: float
     groupings: tuple[Grouping, ...]
     controls: int
     of_differences: bool
-    quantity: ClassVar[str] = "correlation"
-    relative_error: ClassVar[float] = 1.0
-    fewest_units: ClassVar[int] = 2
+    ceiling: float = 1.0  # what the outcome's noise leaves of any effect
+    tries: float = 1.0  # in a race, as many independent ones as would cost the same
+    measured: tuple[float, float] | None = None  # the error over the assumed one, and the degrees of freedom a unit
+    sign: "SignModel | None" = None
 
     @classmethod
-    def of(cls, design: Design, controls: int) -> "PowerModel":
-        return cls(design.kind, design.n, tuple(map(Grouping.of, design.factors)), controls, design.noun == "pairs")
+    def of(cls, design: Design, controls: int = 0, quantity: Quantity = CORRELATION) -> Self:
+        groupings = tuple(Grouping.of(factor, design) for factor in design.factors)
+        return cls(quantity, design.kind, design.n, len(design.strata), groupings, controls, design.noun == "pairs")
+
+    def with_noise(self, spread: tuple[float, float] | None, ceiling: float | None) -> Self:
+        """With what the data show of their own noise. The keys of independent rows give a correlation's, unless they are plainly wrong."""
+        model = replace(self, ceiling=1.0 if ceiling is None else round(ceiling, 2))
+        if spread is None or not (self.testable and math.isfinite(spread[0])):
+            return model
+        error, df = spread
+        if (
+            self.kind == "independent"
+            and self.quantity is CORRELATION
+            and error**2 * self._free < 1.5 + 3 / math.sqrt(self.n)
+        ):
+            return model
+        return replace(model, measured=(max(round(error / math.sqrt(self._variance), 3), 1e-3), (df + 1) / self.units))
 
     @property
     def units(self) -> int:
         return self.groupings[0].units
 
     @property
+    def fewest_units(self) -> int:
+        return FEWEST_CONTEXTS if self.quantity is GAIN else 2
+
+    @property
     def share(self) -> float:
-        return 0.0 if self.kind == "independent" else SHARED_VARIANCE / len(self.groupings)
+        """Of a column's variance, for each grouping that has effects."""
+        if self.kind == "independent":
+            return 0.0
+        whole = SHARED_BY_DIFFERENCES if self.of_differences else SHARED_VARIANCE
+        return whole / max(sum(each.has_effects for each in self.groupings), 1)
 
     @property
     def testable(self) -> bool:
-        return self.n >= 4 + self.controls and self.units >= 2
+        return self._free >= 1 and self.units >= 2
 
-    def resized(self, units: int) -> "PowerModel":
+    def resized(self, units: int) -> Self:
         """With that many of the scarcest unit, and no fewer of any other."""
-        n = self.n
+        n, strata = self.n, self.strata
         groupings: list[Grouping] = []
         for grouping in self.groupings:
             count = max(units, grouping.units) if groupings else units
             n *= count / grouping.units * ((count - 1) / max(grouping.units - 1, 1) if grouping.two_sided else 1)
+            strata *= count / grouping.units if grouping.holds_strata else 1
             groupings.append(replace(grouping, units=count))
-        return replace(self, n=n, groupings=tuple(groupings))
+        sign = self.sign and replace(self.sign, model=self.sign.model.resized(units))
+        return replace(self, n=n, strata=strata, groupings=tuple(groupings), sign=sign)
 
     @property
     def size(self) -> str:
         return " × ".join(f"{grouping.units:,} {grouping.name}" for grouping in self.groupings)
 
-    def between(self, effect: float, low: Floats | float, high: Floats | float) -> float:
-        """The chance, at a true effect, that z lies between two limits that depend on its standard error."""
-        mean, deviation = math.atanh(effect), self.relative_error * math.sqrt(self._variance * _growth(effect))
+    def to_support(self, expectation: Expectation, thresholds: Thresholds) -> float:
+        """The chance that the part is supported, when its effect is as planned, or if it is negligible, zero."""
+        if expectation != "negligible":
+            return self.to_find(thresholds.planned_effect, thresholds.to_support / len(SIGNS[expectation]))
+        small = self._seen(thresholds.smallest_effect) - self._margin(thresholds.to_support, 0)
+        return self._between(0, -small, small)
+
+    def to_find(self, effect: float, level: float) -> float:
+        """The chance of rejecting no effect, by a one-sided test."""
+        if self.sign:
+            model = self.sign.model
+            return model.to_find(self.sign.correlation(effect * self.ceiling), level) if model.testable else 0.0
+        return self._between(effect, self._margin(level / self.tries, effect), np.inf)
+
+    def to_refute(self, expectation: Expectation, thresholds: Thresholds) -> float:
+        """The chance that it is refuted, when it is false. An effect that is both real and negligible supports."""
+        bound, planned, sides = self._seen(thresholds.smallest_effect), thresholds.planned_effect, SIGNS[expectation]
+        if expectation == "negligible":
+            real, large = self._margin(thresholds.to_refute / 2, planned), self._margin(thresholds.to_support, planned)
+            return self._between(planned, np.maximum(real, bound - large), np.inf)
+        unreal = self._margin(thresholds.to_support / len(sides) / self.tries, 0)
+        small = np.minimum(bound - self._margin(thresholds.to_refute, 0), unreal)
+        return float(self._between(0, -small if len(sides) == 2 else -np.inf, small) ** self.tries)
+
+    def _seen(self, effect: float) -> float:
+        return self.quantity.to_scale(effect * self.ceiling)
+
+    def _between(self, effect: float, low: Floats | float, high: Floats | float) -> float:
+        """The chance, at a true effect, that the estimate lies between two limits that depend on its standard error."""
+        mean, relative = self._seen(effect), self.measured[0] if self.measured else RELATIVE_ERRORS[self.quantity]
+        deviation = relative * math.sqrt(self._variance * (1 if self.measured else self._growth(effect)))
         return float(np.maximum(ndtr((high - mean) / deviation) - ndtr((low - mean) / deviation), 0).mean())
 
     @lru_cache(maxsize=4096)  # noqa: B019 (a model is a few numbers, and many cases share one)
-    def margin(self, alpha: float, effect: float) -> Floats:
-        """How far z must lie from a hypothesis to reject it, for each equally likely standard error."""
-        if self.kind == "independent" and not self.controls:
-            return np.array([-ndtri(alpha) * self.relative_error * math.sqrt(self._independent)])
-        jackknives = [each * _growth(effect) for each in self._jackknives]
-        variance, df = combine(self.kind, jackknives, [each.units for each in self.groupings], self._independent)
-        return np.asarray(-stdtrit(df, alpha) * self.relative_error * np.sqrt(variance), dtype=float)
+    def _margin(self, level: float, effect: float) -> Floats:
+        """How far the estimate must lie from a hypothesis to reject it, for each equally likely standard error."""
+        if self.measured:
+            relative, df = self.measured[0], max(self.measured[1] * self.units - 1, 1)
+            return np.array([-stdtrit(df, level) * relative * math.sqrt(self._variance)])
+        relative = RELATIVE_ERRORS[self.quantity]
+        if self.kind == "independent" and not self.controls and self.strata == 1 and self.quantity is CORRELATION:
+            return np.array([-ndtri(level) / math.sqrt(self._free)])
+        jackknives = [each * self._growth(effect) for each in self._jackknives]
+        variance, dfs = combine(self.kind, jackknives, [each.units for each in self.groupings], 1 / self._free)
+        giants = filter(None, (uneven_df(each.units, each.units * each.evenness) for each in self.groupings))
+        relative *= 1 + CURVE_COST * math.sqrt(curve_terms(self.n, self.strata, self.controls) / self._free)
+        return np.asarray(-stdtrit(np.minimum(dfs, min(giants, default=np.inf)), level) * relative * np.sqrt(variance))
 
     @property
-    def _independent(self) -> float:
-        return 1 / (self.n - 3 - self.controls)
+    def _free(self) -> float:
+        return self.n - 2 - self.strata - self.controls
+
+    def _shared(self, grouping: Grouping) -> float:
+        """What a unit's effect adds to the variance of the estimate. A correlation multiplies two columns' effects."""
+        return grouping.has_effects * self.share ** (1 if self.quantity is SHIFT else 2)
 
     @cached_property
     def _variance(self) -> float:
-        """Of z: that of independent rows, and what each grouping adds to it."""
-        added = (max(each.overlap * (each.units - 1) / each.units**2 - 1 / self.n, 0) for each in self.groupings)
-        return self._independent + self.share**2 * sum(added)
+        """That of independent rows, and what each grouping adds to it."""
+        return 1 / self._free + sum(
+            self._shared(each) * max(each.overlap * self._centring(each) / each.units - 1 / self.n, 0)
+            for each in self.groupings
+        )
+
+    def _centring(self, grouping: Grouping) -> float:
+        return 1 if self.quantity is SHIFT else 1 - 1 / grouping.units
 
     @cached_property
     def _jackknives(self) -> list[Floats]:
@@ -116,22 +202,33 @@ class PowerModel:
         for grouping in self.groupings:
             even = grouping.units * grouping.evenness
             # What is left of very few units holds little of what lies between them, and of two, nothing.
-            seen = self.share**2 * max(1 / even - 1 / self.n, 0) * (1 - (2 / grouping.units) ** 2)
+            kept = 1 if self.quantity is SHIFT else 1 - (2 / grouping.units) ** 2
+            seen = self._shared(grouping) * max(1 / even - 1 / self.n, 0) * kept
             rows = self.n * (1 - 1 / max(even, 1.5)) if len(self.groupings) == 1 else 2 * self.n
-            mean = (seen + self._independent * (2 if grouping.two_sided else 1)) * (1 + 5 / rows)
+            mean = (seen + (2 if grouping.two_sided else 1) / self._free) * (1 + 5 / rows)
             df = max(0.8 * (even - 1), 1)
             each.append(mean * 2 * gammaincinv(df / 2, QUANTILES) / df)
         return [grid.ravel() for grid in np.meshgrid(*each)]
 
-
-class GainPowerModel(PowerModel):
-    """The power of a gain: the difference between two rules' correlations, each chosen again in every fold."""
-
-    quantity = "gain"
-    relative_error = GAIN_ERROR
-    fewest_units = FEWEST_CONTEXTS
+    def _growth(self, effect: float) -> float:
+        """Fisher's z of ranks varies a little more as the correlation grows."""
+        return 1 + (effect * self.ceiling) ** 2 / 3
 
 
-def _growth(effect: float) -> float:
-    """Fisher's z of ranks varies a little more as the correlation grows."""
-    return 1 + effect**2 / 3
+@dataclass(frozen=True)
+class SignModel:
+    """The test that finds a gain from direction: the correlation of a rule's differences with the outcome's."""
+
+    model: PowerModel
+    baseline: float  # the symmetric rule's ρ
+    antisymmetry: float  # the share of the outcome's variance that only direction can explain
+
+    def correlation(self, gain: float) -> float:
+        """What a gain adds to the explained variance can only come out of the antisymmetric part."""
+        return min(math.sqrt(gain * (2 * self.baseline + gain) / max(self.antisymmetry, 1e-9)), 0.95)
+
+    def in_words(self, gain: float) -> str:
+        return (
+            f"With a baseline of ρ {self.baseline:.2f} and {self.antisymmetry:.0%} of the variance antisymmetric, "
+            f"a gain of {gain:g} means that the differences correlate {self.correlation(gain):.2f}."
+        )

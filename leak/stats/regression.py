@@ -10,7 +10,7 @@ from leak.results.decisions import Agreement, Axis, Regression
 from leak.stats.cells import Cells, column_names, numbers
 from leak.stats.design import Factor, infer_design
 from leak.stats.estimators import EXPLAINED, correlations, standardised
-from leak.stats.ranks import Floats
+from leak.stats.ranks import Floats, Strata
 
 FEWEST_ROWS_TO_SCORE_A_FOLD = 5
 
@@ -37,7 +37,7 @@ def regress(cells: Cells, outcome: str, axes: Sequence[str]) -> Regression:
             note=sentences(cause, left_out(blank)),
         )
 
-    standard = standardised(values, np.ones((1, len(rows))))[0] * np.sqrt(len(rows))
+    standard = standardised(values, np.ones((1, len(rows))), design.strata)[0] * np.sqrt(len(rows))
     y, x = standard[0], np.column_stack([*standard[1:], np.ones(len(rows))])
     by_fold = design.kind == "crossed" and _folds_can_be_scored(y, unit)
     slopes, r2, rank = _fit(x, y)
@@ -79,7 +79,8 @@ def agreement(cells: Cells, predictors: Sequence[str]) -> Agreement:
     names = column_names(predictors)
     rows, blank = cells.complete(names)
     values, everything = numbers(rows, names), np.ones((1, len(rows)))
-    rho = [[correlations(np.stack([a, b]), everything, "textbook")[0] for b in values] for a in values]
+    together = Strata.one(len(rows))
+    rho = [[correlations(np.stack([a, b]), everything, "textbook", together)[0] for b in values] for a in values]
     return Agreement(
         predictors=list(names),
         rho=[[None if np.isnan(each) else each for each in row] for row in rho],

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from leak.results.decisions import Expectation
+from leak.stats.evidence import Evidence
 from leak.stats.hypotheses import SIGNS
 from leak.stats.inference import Inference
 from leak.stats.ranks import Floats
@@ -13,23 +14,21 @@ from leak.stats.ranks import Floats
 DRAWS = 4000
 
 
-def best_of(tries: Sequence[Inference], expectation: Expectation) -> tuple[int, float] | None:
+def best_of(tries: Sequence[Evidence], expectation: Expectation) -> tuple[int, float] | None:
     """Which try is strongest, and the chance that one would be so strong with no effect anywhere."""
-    testable = [place for place, attempt in enumerate(tries) if attempt.spread is not None]
+    testable = {place: each.uncertain for place, each in enumerate(tries) if each.uncertain}
     if not testable:
         return None
     ranked = sorted(
-        (round(np.log(max(tries[place].p_effect(sign), 1e-300)), 9), -sign * (tries[place].estimate or 0), place, sign)
-        for place in testable
+        (round(np.log(max(each.p_effect(sign), 1e-300)), 9), -sign * each.value, place, sign)
+        for place, each in testable.items()
         for sign in SIGNS[expectation]
     )
     *_, best, sign = ranked[0]
-    p, signs = tries[best].p_effect(sign), np.array([sign for *_, sign in ranked])
-    errors = _error_correlation([tries[place] for *_, place, _ in ranked]) * np.outer(signs, signs)
-    # Each try also estimates its own standard error, and those agree less: by the square of the correlation.
-    df = min(each.spread[1] for each in tries if each.spread is not None)
-    weight = ndtri(np.clip(p, 1e-290, 0.5)) ** 2 / (2 * df)
-    return best, _chance_of_any(p, (errors + weight * errors**2) / (1 + weight))
+    signs = np.array([sign for *_, sign in ranked])
+    errors = _error_correlation([tries[place].inference for *_, place, _ in ranked]) * np.outer(signs, signs)
+    df = min(each.spread[1] for each in testable.values())
+    return best, chance_of_any(testable[best].p_effect(sign), errors, df)
 
 
 def _error_correlation(tries: Sequence[Inference]) -> Floats:
@@ -46,14 +45,19 @@ def _error_correlation(tries: Sequence[Inference]) -> Floats:
     moves = np.zeros((len(tries), len(columns)))
     for row, where, each in zip(moves, places, tries, strict=True):
         row[where] = np.nan_to_num(np.concatenate(each.deviations))
+    return correlation_of(moves)
+
+
+def correlation_of(moves: Floats) -> Floats:
+    """Between the rows of (tries, units) deviations."""
     norms = np.linalg.norm(moves, axis=1, keepdims=True)
-    moves /= np.where(norms > 1e-9, norms, np.inf)
+    moves = moves / np.where(norms > 1e-9, norms, np.inf)
     correlation = moves @ moves.T
     np.fill_diagonal(correlation, 1)
     return correlation
 
 
-def _chance_of_any(p: float, correlation: Floats) -> float:
+def chance_of_any(p: float, correlation: Floats, df: float) -> float:
     """The chance that any of some correlated normal scores passes the level that each passes with chance p.
 
     Each draw forces one score past the level and counts how many pass with it. The mean of 1 / count is the share of
@@ -62,6 +66,9 @@ def _chance_of_any(p: float, correlation: Floats) -> float:
     tries = len(correlation)
     if not 1e-290 < p < 1:
         return min(1.0, tries * p)
+    # Each try also estimates its own standard error, and those agree less: by the square of the correlation.
+    weight = ndtri(min(p, 0.5)) ** 2 / (2 * df)
+    correlation = (correlation + weight * correlation**2) / (1 + weight)
     rng = np.random.default_rng(0)
     draws = np.arange(tries * -(-DRAWS // tries))
     forced = draws % tries

@@ -2,26 +2,27 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from leak.core.errors import LeakError
 from leak.core.wording import sentences
 from leak.results.contests import Contest
-from leak.results.decisions import Decision, Expectation, Part
+from leak.results.decisions import Decision, Expectation, Interim, Part, Verdict
 from leak.stats import notes
 from leak.stats.cells import Cells
 from leak.stats.design import Design
-from leak.stats.hypotheses import Tests, Untested, overall
-from leak.stats.power import Thresholds, analyse_power, with_ceiling
+from leak.stats.hypotheses import Tests, Thresholds, Untested, overall
+from leak.stats.power import Outlook, analyse_power
 from leak.stats.precision import PowerModel
+from leak.stats.uncertainty import CORRELATION, Guarded, Quantity, Uncertain
 
 
 class Criterion(ABC):
     """One thing that a claim expects of its cells. It is neither true nor false until it is decided."""
 
     expectation: Expectation
-    smallest_effect: ClassVar[float] = 0.3  # where none is given
-    power_model: ClassVar[type[PowerModel]] = PowerModel
+    quantity: ClassVar[Quantity] = CORRELATION
 
     def __bool__(self) -> bool:
         raise LeakError("a criterion is neither true nor false until it is decided: pass it to decide()")
@@ -45,24 +46,44 @@ class Criterion(ABC):
 
     @property
     @abstractmethod
-    def spread(self) -> tuple[float, float] | None:
-        """The standard error and its degrees of freedom."""
+    def effect(self) -> Uncertain | Untested:
+        """Its estimate, or why that cannot be tested."""
+
+    @property
+    def size(self) -> int:
+        """The number of cells that it has, to hold against the planned size."""
+        return self.design.n
+
+    @property
+    def guards(self) -> Mapping[str, Uncertain]:
+        """Other analyses that must agree, by what each allows for."""
+        return {}
 
     @property
     def ceiling(self) -> float | None:
-        """The largest estimate that the outcome's sampling noise allows."""
+        """The share of any true effect that would show through the outcome's noise."""
         return None
 
     @property
     def leaderboard(self) -> Contest | None:
         return None
 
-    @abstractmethod
-    def test(self, thresholds: Thresholds) -> Tests | Untested: ...
+    @property
+    def power_model(self) -> PowerModel:
+        """Before its measured noise is taken into account."""
+        return PowerModel.of(self.design, quantity=self.quantity)
 
     @abstractmethod
     def details(self, alternatives: Mapping[str, Cells]) -> dict[str, Any]:
-        """The fields of its `Part` that no threshold changes. The note holds its cautions."""
+        """The fields of its `Part` that no threshold changes, but for the interval. The note holds its cautions."""
+
+    def tests(self, effect: Uncertain, thresholds: Thresholds, ceiling: float | None) -> Tests:
+        return Tests(effect, self.expectation, thresholds, 1.0 if ceiling is None else ceiling)
+
+    def test(self, thresholds: Thresholds) -> Tests | Untested:
+        if isinstance(effect := self.effect, Untested):
+            return effect
+        return self.tests(Guarded(effect, list(self.guards.values())), thresholds, self.ceiling)
 
 
 def decide(
@@ -73,41 +94,36 @@ def decide(
     smallest_effect: float | None = None,
     shared_by: int = 1,
     planned_effect: float | None = None,
+    planned_size: int | None = None,
     alternatives: Mapping[str, Cells] | None = None,
 ) -> Decision:
     """Decide a claim that holds when all its criteria do, at `alpha` over the `shared_by` cases that share it.
 
+    With fewer cells than `planned_size`, the tests are stricter, to pay for looking early.
     Each alternative has the same column names with other values or rows. They are reported, and change no verdict.
     """
-    criteria = [criteria] if isinstance(criteria, Criterion) else list(criteria)
-    for each in criteria:
-        if not isinstance(each, Criterion):
-            raise LeakError(f"decide takes criteria such as is_positive(spearman(...)), not {type(each).__name__}")
-        if not each.cells.equals(cells):
-            raise LeakError(
-                f"the evidence that {each.statement} was computed on other cells than those being decided. In a claim, "
-                "use the `cells` fixture: choose its rows with the entry's `where` or `exclude`, and give it a column "
-                "of your own with @leak.predictor or a [[table]]. "
-                "In a notebook, give decide the cells that the evidence was computed on"
-            )
-        if each.power_model is not criteria[0].power_model:
-            raise LeakError("a gain and a correlation cannot share one smallest_effect; make them two claims")
+    criteria = _checked(cells, criteria)
     if smallest_effect is None:
-        smallest_effect = (criteria[0] if criteria else Criterion).smallest_effect
+        smallest_effect = (criteria[0] if criteria else Criterion).quantity.smallest_effect
     thresholds = Thresholds.checked(
         [each.expectation for each in criteria], alpha, smallest_effect, shared_by, planned_effect
     )
-    parts = [_part(each, thresholds, alternatives or {}) for each in criteria]
-    verdict = overall([part.verdict for part in parts])
-    design = criteria[0].design
-    model = criteria[0].power_model.of(design, max(len(part.given) for part in parts))
-    power = with_ceiling(analyse_power(thresholds, model), criteria[0].ceiling)
+    interim, size = None, min(each.size for each in criteria)
+    if planned_size is not None and size < planned_size:
+        interim = Interim(size=size, planned_size=planned_size)
+        thresholds = replace(thresholds, share_seen=size / planned_size)
+    tests = [each.test(thresholds) for each in criteria]
+    unguarded = list(map(_unguarded, criteria, tests))
+    parts = [_part(*each, alternatives or {}) for each in zip(criteria, tests, unguarded, strict=True)]
+    verdict, outlook = overall([part.verdict for part in parts]), outlook_of(criteria, tests, thresholds)
+    power = analyse_power(outlook)
 
-    deciding = [(part, each) for part, each in zip(parts, criteria, strict=True) if part.verdict == verdict]
+    deciding = [(part, each) for part, each in zip(parts, tests, strict=True) if part.verdict == verdict]
     note = sentences(*(part.note if len(parts) == 1 else f'On "{part.statement}": {part.note}' for part, _ in deciding))
-    if verdict == "inconclusive":
-        spreads = [each.spread for _, each in deciding if each.spread]
-        note = sentences(note, notes.what_would_decide(thresholds, model, spreads))
+    if interim:
+        note = sentences(note, notes.interim(interim, thresholds))
+    elif verdict == "inconclusive":
+        note = sentences(note, notes.what_would_decide(outlook, [each for _, each in deciding]))
     p_values = [part.p for part in parts if part.p is not None]
     p = max(p_values) if len(p_values) == len(parts) else None
     return Decision(
@@ -119,25 +135,76 @@ def decide(
         p_adjusted=None if p is None else min(1.0, p * shared_by),
         n=parts[0].n,
         power=power.power,
+        unguarded=None if overall(unguarded) == verdict else overall(unguarded),
+        interim=interim,
         power_analysis=power,
-        design=design.summary,
+        design=criteria[0].design.summary,
         parts=parts,
     )
 
 
-def _part(criterion: Criterion, thresholds: Thresholds, alternatives: Mapping[str, Cells]) -> Part:
-    tests, details = criterion.test(thresholds), criterion.details(alternatives)
+def outlook_of(criteria: Sequence[Criterion], tests: Sequence[Tests | Untested], thresholds: Thresholds) -> Outlook:
+    spreads = [each.effect.spread if isinstance(each, Tests) else None for each in tests]
+    models = (each.power_model.with_noise(spread, each.ceiling) for each, spread in zip(criteria, spreads, strict=True))
+    return Outlook(thresholds, tuple(models))
+
+
+def _checked(cells: Cells, criteria: Criterion | Sequence[Criterion]) -> list[Criterion]:
+    criteria = [criteria] if isinstance(criteria, Criterion) else list(criteria)
+    for each in criteria:
+        if not isinstance(each, Criterion):
+            raise LeakError(f"decide takes criteria such as is_positive(spearman(...)), not {type(each).__name__}")
+        if not each.cells.equals(cells):
+            raise LeakError(
+                f"the evidence that {each.statement} was computed on other cells than those being decided. In a claim, "
+                "use the `cells` fixture: choose its rows with the entry's `where` or `exclude`, and give it a column "
+                "of your own with @leak.predictor or a [[table]]. "
+                "In a notebook, give decide the cells that the evidence was computed on"
+            )
+        if each.quantity is not criteria[0].quantity:
+            kinds = " and ".join(f"{one.quantity.name}s" for one in (each, criteria[0]))
+            raise LeakError(f"{kinds} cannot share one smallest_effect; make them two claims")
+    return criteria
+
+
+def _unguarded(criterion: Criterion, tests: Tests | Untested) -> Verdict:
+    if isinstance(tests, Untested) or isinstance(effect := criterion.effect, Untested):
+        return tests.verdict
+    return criterion.tests(effect, tests.thresholds, None).verdict
+
+
+def _withheld(criterion: Criterion, tests: Tests, unguarded: Verdict) -> str:
+    """Names whatever, by itself, takes away the verdict that the plain analysis gives."""
+    if unguarded == tests.verdict or isinstance(effect := criterion.effect, Untested):
+        return ""
+    alone = {
+        cause: criterion.tests(Guarded(effect, [guard]), tests.thresholds, None)
+        for cause, guard in criterion.guards.items()
+    } | {"the outcome's noise": criterion.tests(effect, tests.thresholds, criterion.ceiling)}
+    causes = [cause for cause, each in alone.items() if each.verdict != unguarded] or list(alone)
+    return f"It would be {unguarded} if it did not allow for {' and '.join(causes)}."
+
+
+def _part(criterion: Criterion, tests: Tests | Untested, unguarded: Verdict, alternatives: Mapping[str, Cells]) -> Part:
+    details = criterion.details(alternatives)
     if isinstance(tests, Untested):
-        reason, p, p_refute = tests.reason, None, None
+        details |= {"note": sentences(tests.reason, details["note"]), "interval": None, "p": None, "p_refute": None}
     else:
-        reason = notes.reason(tests, thresholds.smallest_effect, criterion.power_model.quantity)
-        p, p_refute = tests.p, tests.p_refute
+        reason = notes.reason(tests, criterion.quantity.name)
+        details |= {
+            "note": sentences(reason, _withheld(criterion, tests, unguarded), details["note"]),
+            "method": sentences(details["method"], notes.guarded(list(criterion.guards))),
+            "interval": tests.effect.interval,
+            "p": tests.p,
+            "p_refute": tests.p_refute,
+            "bound": tests.bound,
+            "smallest_effect": tests.smallest_effect,
+        }
     return Part(
-        **details | {"note": sentences(reason, details["note"])},
+        **details,
         statement=criterion.statement,
         expectation=criterion.expectation,
+        symbol=criterion.quantity.symbol,
         verdict=tests.verdict,
-        p=p,
-        p_refute=p_refute,
         n=criterion.design.n,
     )

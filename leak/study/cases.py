@@ -12,7 +12,7 @@ from leak.core.hashing import digest
 from leak.core.names import normalize_name
 from leak.study.entries import Entry
 from leak.study.load import Study
-from leak.study.shapes import CLAIMS, Shape
+from leak.study.shapes import CLAIMS, Shape, is_own
 
 WORDING = {"id", "description", "caveats"}
 
@@ -35,6 +35,10 @@ class Case:
     def shape(self) -> Shape:
         return self.study.spec.shape_of(self.claim)
 
+    @property
+    def is_own(self) -> bool:
+        return is_own(self.claim, self.study.spec.own_claims)
+
     @cached_property
     def parameter(self) -> str:
         """The pytest id, respelt where `-k js_subsumes` would otherwise pick a case of another claim."""
@@ -53,7 +57,7 @@ def cases_of(study: Study) -> list[Case]:
     cases = []
     for claim, entries in study.spec.claims.items():
         names = [entry.id or _default_name(entry) for entry in entries]
-        settings = [{} if entry.id else _settings(entry) for entry in entries]
+        settings = _settings(entries)
         sizes: dict[str, list[int]] = defaultdict(list)  # how many settings each entry of that name has
         for entry, name, own in zip(entries, names, settings, strict=True):
             if not entry.id:
@@ -69,12 +73,25 @@ def cases_of(study: Study) -> list[Case]:
     return cases
 
 
-def _settings(entry: Entry) -> dict[str, object]:
-    return entry.model_dump(mode="json", exclude_defaults=True, exclude=WORDING)
+def _settings(entries: list[Entry]) -> list[dict[str, object]]:
+    """What tells entries apart. Saying how rows are compared renames one only if nothing else does that."""
+    whole = [
+        {} if each.id else each.model_dump(mode="json", exclude_defaults=True, exclude=WORDING) for each in entries
+    ]
+    plain = [
+        {
+            key: value
+            for key, value in own.items()
+            if key not in ("compare", "sources") and (key, value) != ("cluster", False)
+        }
+        for own in whole
+    ]
+    counts = Counter(map(digest, plain))
+    return [own if counts[digest(own)] == 1 else full for own, full in zip(plain, whole, strict=True)]
 
 
 def _default_name(entry: Entry) -> str:
-    name = f"{'contest' if entry.contest else '+'.join(entry.predictors)}-vs-{entry.outcome}"
+    name = f"{'contest' if entry.contest else '+'.join(entry.arms or entry.predictors)}-vs-{entry.outcome}"
     return normalize_name(
         f"{name}-given-{'+'.join(sorted(map(normalize_name, entry.controls)))}" if entry.controls else name
     )

@@ -5,12 +5,14 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from leak.core.base import Spec
-from leak.results.decisions import Estimator
-from leak.rules.spec import SMALLEST_GAIN, ContestSpec
+from leak.core.names import normalize_name
+from leak.results.decisions import Compare, Direction, Estimator, Sources
+from leak.rules.spec import ContestSpec
+from leak.stats.uncertainty import GAIN
 
-Direction = Literal["positive", "negative"]
 Value = str | bool | int | float
-_NOT_IN_A_CONTEST = ("predictor", "rival", "controls", "cluster", "alternatives", "positive_control")
+_NOT_IN_A_CONTEST = ("predictor", "rival", "controls", "cluster", "sources", "arms", "alternatives", "positive_control")
+_NOT_BETWEEN_ARMS = ("predictor", "rival", "controls", "held_out", "axes")
 
 
 def _listed(value: Any) -> Any:
@@ -45,6 +47,8 @@ class Variant(Spec):
     rival: str | None = None
     controls: Names | None = None
     estimator: Estimator | None = None
+    compare: Compare | None = None
+    sources: Sources | None = None
     where: dict[str, Condition] | None = None
     exclude: Names | None = None
     exclude_sources: Names | None = None
@@ -76,13 +80,18 @@ class Entry(Spec):
     role: Literal["primary", "secondary"] = "primary"
 
     outcome: str
-    predictor: str = ""  # none in a contest
+    predictor: str = ""  # none in a contest, or between arms
+    other_predictors: list[str] = []  # those that race it, where `predictor` is written as a list
+    arms: Annotated[list[Annotated[str, BeforeValidator(str)]], Field(min_length=2, max_length=2)] = []
     contest: ContestSpec | None = None
     rival: str | None = None
     direction: Direction | None = None
+    directions: dict[str, Direction] = {}  # of each predictor in a race
     controls: Names = []
     estimator: Estimator = "textbook"
-    cluster: str | None = None
+    cluster: str | Literal[False] | None = None  # None: the table's families, if it has any
+    compare: Compare = "within"
+    sources: Sources | None = None
 
     where: dict[str, Condition] = {}
     exclude: Names = []
@@ -92,6 +101,7 @@ class Entry(Spec):
     alpha: float = Field(default=0.05, gt=0, lt=0.5)
     smallest_effect: float = Field(default=0.3, gt=0, lt=1)
     planned_effect: float | None = Field(default=None, gt=0, lt=1)
+    planned_size: int | None = Field(default=None, ge=4, strict=True)
 
     alternatives: list[Variant] = []
     positive_control: Variant | None = None
@@ -100,13 +110,27 @@ class Entry(Spec):
     @model_validator(mode="before")
     @classmethod
     def _a_gain_has_its_own_smallest_effect(cls, data: Any) -> Any:
-        return {"smallest_effect": SMALLEST_GAIN} | data if isinstance(data, dict) and "contest" in data else data
+        return (
+            {"smallest_effect": GAIN.smallest_effect} | data if isinstance(data, dict) and "contest" in data else data
+        )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _several_predictors_race(cls, data: Any) -> Any:
+        if isinstance(data, dict) and isinstance(names := data.get("predictor"), list) and names:
+            return data | {"predictor": names[0], "other_predictors": names[1:]}
+        return data
 
     @model_validator(mode="after")
-    def _tests_a_predictor_or_a_contest(self) -> Self:
-        if self.contest is None:
+    def _tests_a_predictor_a_contest_or_arms(self) -> Self:
+        if self.arms and self.contest is None:
+            if given := [key for key in _NOT_BETWEEN_ARMS if any(getattr(each, key) for each in self.analyses)]:
+                raise ValueError(f"{given[0]}: a comparison of arms takes none")
+            if normalize_name(self.arms[0]) == normalize_name(self.arms[1]):
+                raise ValueError("arms: expected two different ones")
+        elif self.contest is None:
             if not self.predictor:
-                raise ValueError("predictor: missing; expected a column, or a contest")
+                raise ValueError("predictor: missing; expected a column, or else a contest or arms")
             if self.held_out:
                 raise ValueError("held_out: expected a contest to go with it")
         elif given := [key for key in _NOT_IN_A_CONTEST if getattr(self, key)]:
@@ -122,6 +146,8 @@ class Entry(Spec):
                 raise ValueError(f"expected different columns as outcome, predictor, rival and controls: {twice[0]}")
         if self.outcome in self.axes or len(set(self.axes)) < len(self.axes):
             raise ValueError("expected axes that differ from each other and from the outcome")
+        if strays := self.directions.keys() - set(self.racers):
+            raise ValueError(f"directions.{min(strays)}: expected one of the entry's predictors")
         if self.rival is None and any(variant.rival for variant in self.variants):
             raise ValueError("an alternative replaces the rival, and the entry has none")
         if len({variant.name for variant in self.alternatives}) < len(self.alternatives):
@@ -135,7 +161,11 @@ class Entry(Spec):
             return [
                 name for name in dict.fromkeys(self.contest.columns + self.contest.outcomes) if name != self.outcome
             ]
-        return [self.predictor, self.rival] if self.rival else [self.predictor]
+        return [*self.racers, self.rival] if self.rival else self.racers
+
+    @property
+    def racers(self) -> list[str]:
+        return [self.predictor, *self.other_predictors] if self.predictor else []
 
     @property
     def numeric_columns(self) -> list[str]:
@@ -146,14 +176,14 @@ class Entry(Spec):
         """Every column that the entry, its alternatives and its positive control use."""
         names = list(self.axes)
         for each in self.analyses:
-            names += [*each.numeric_columns, *each.where, *each.held_out, *filter(None, [each.cluster])]
+            names += [*each.numeric_columns, *each.where, *each.held_out, *filter(None, [each.cluster or None])]
         return list(dict.fromkeys(names))
 
     @property
     def deciding_columns(self) -> list[str]:
         """Those without whose values there can be no verdict."""
         filters = [name for name, condition in self.where.items() if condition.blank is None]
-        return [*self.numeric_columns, *filters, *self.held_out, *filter(None, [self.cluster])]
+        return [*self.numeric_columns, *filters, *self.held_out, *filter(None, [self.cluster or None])]
 
     @property
     def thresholds(self) -> dict[str, Any]:
@@ -169,4 +199,6 @@ class Entry(Spec):
         return [self, *map(self.varied, self.variants)]
 
     def varied(self, variant: Variant) -> Self:
-        return self.model_copy(update={"alternatives": [], "positive_control": None, "axes": []} | variant.changes)
+        return self.model_copy(
+            update={"alternatives": [], "positive_control": None, "axes": [], "directions": {}} | variant.changes
+        )

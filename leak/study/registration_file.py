@@ -26,6 +26,9 @@ class FrozenCase(Stored):
     outcomes_existed: bool
     other_tables: FrozenInputs = {}
     sketches: dict[str, Sketch] = {}  # of the columns of numbers, by their key in `inputs`
+    early_rows: dict[str, list[str]] = {}  # a hash for each value of a column that is still growing, file by file
+    planned_size: int | None = None  # the cells that it had rows for, before it had outcomes
+    methods: int = 1  # which defaults its plan leaves out
 
 
 class Version(Stored):

@@ -1,5 +1,6 @@
 """The schema of study.toml."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
@@ -15,7 +16,7 @@ from leak.predictors.saved import CentroidsSpec
 from leak.rules.spec import ContestSpec
 from leak.stimuli.panel import PanelSpec
 from leak.study.entries import Entry, Names
-from leak.study.shapes import CLAIMS, SHAPES, UNSTATED, Shape, ShapeName
+from leak.study.shapes import CLAIMS, SHAPES, UNSTATED, Shape, ShapeName, is_own
 from leak.tables.columns import ColumnSpec, TableSpec
 
 ClaimName = Annotated[str, Field(pattern=r"^\w+$")]
@@ -60,8 +61,7 @@ class StudySpec(Spec):
         return {name: recipe for name, recipe in self.predictors.items() if isinstance(recipe, OwnRecipe)}
 
     def shape_of(self, claim: str) -> Shape:
-        name = self.own_claims.get(claim) or CLAIMS.get(claim)
-        return SHAPES[name] if name else UNSTATED
+        return _shape_of(claim, self.own_claims)
 
     @field_validator("own_claims", mode="before")
     @classmethod
@@ -88,6 +88,19 @@ class StudySpec(Spec):
         if not isinstance(claims, dict):
             return claims
         return {claim: list(map(resolved, each)) if isinstance(each, list) else each for claim, each in claims.items()}
+
+    @field_validator("claims", mode="after")
+    @classmethod
+    def _with_each_shapes_smallest_effect(cls, claims: dict[str, list[Entry]], info: ValidationInfo) -> Any:
+        def resolved(claim: str, entry: Entry) -> Entry:
+            smallest = _shape_of(claim, info.data.get("own_claims", {})).quantity.smallest_effect
+            return (
+                entry
+                if "smallest_effect" in entry.model_fields_set
+                else entry.model_copy(update={"smallest_effect": smallest})
+            )
+
+        return {claim: [resolved(claim, entry) for entry in entries] for claim, entries in claims.items()}
 
     @model_validator(mode="after")
     def _claims_are_known(self) -> Self:
@@ -131,3 +144,8 @@ class StudySpec(Spec):
             if len({normalize_name(name) for name in names}) < len(names):
                 raise ValueError(f"{section}: expected names that differ by more than letter case")
         return self
+
+
+def _shape_of(claim: str, own_claims: Mapping[str, ShapeName | None]) -> Shape:
+    name = own_claims.get(claim) or (None if is_own(claim, own_claims) else CLAIMS.get(claim))
+    return SHAPES[name] if name else UNSTATED

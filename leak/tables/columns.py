@@ -33,9 +33,10 @@ class TableSpec(Spec):
     source: str | None = None
     target: str | None = None
     behavior: str | None = None
+    arm: str | None = None
     seed: str | None = None
     context: str | None = None
-    constants: dict[Literal["source", "target", "behavior", "seed"], str | int] = {}
+    constants: dict[Literal["source", "target", "behavior", "arm", "seed"], str | int] = {}
     unordered: bool = False
     sheet: str | None = None
     key: str | None = None
@@ -52,7 +53,9 @@ class TableSpec(Spec):
             raise ValueError("a table of contexts has no other keys")
         if self.matrix is not None:
             if named or self.context or not self.constants.keys().isdisjoint(SIDES):
-                raise ValueError("a matrix's keys are its rows and columns; expected only a behavior or seed constant")
+                raise ValueError(
+                    "a matrix's keys are its rows and columns; expected only a behavior, arm or seed constant"
+                )
             if normalize_name(self.matrix) in ("", *ROW_KEYS):
                 raise ValueError('expected a name for the values of the matrix, such as "rate"')
         return self
@@ -64,6 +67,7 @@ class ColumnSpec(Spec):
     label: str | None = None
     unit: str | None = None
     kind: Literal["similarity", "distance"] | None = None
+    measure: str | None = None  # what it is a measure of, so that an answer pools like with like
     count: str | None = None
     total: str | None = None
     seeds: list[str] = []
@@ -135,11 +139,12 @@ class Column:
         return normalize_names(self.labels.fillna("")).tolist()
 
 
-def read_columns(spec: TableSpec, folder: Path) -> list[Column]:
-    return columns_of_table(spec, read_as_saved(folder / spec.file, sheet=spec.sheet, key=spec.key))
+def read_columns(spec: TableSpec, folder: Path, *, has_arms: bool = False) -> list[Column]:
+    return columns_of_table(spec, read_as_saved(folder / spec.file, sheet=spec.sheet, key=spec.key), has_arms=has_arms)
 
 
-def columns_of_table(spec: TableSpec, saved: pd.DataFrame) -> list[Column]:
+def columns_of_table(spec: TableSpec, saved: pd.DataFrame, *, has_arms: bool = False) -> list[Column]:
+    """A column called arm is a key if the study `has_arms`, or if it tells rows apart. Otherwise it is a label."""
     if saved.empty:
         raise LeakError(f"{spec.file}: no rows below the header")
     table = _long_table(spec, saved).rename(columns=normalize_name)
@@ -150,8 +155,11 @@ def columns_of_table(spec: TableSpec, saved: pd.DataFrame) -> list[Column]:
         _refuse_summaries(spec, names.to_frame(), attributes, decimal_mark(attributes.to_numpy().ravel()))
         return list(context_columns(names, attributes, spec.file))
     headers = {key: getattr(spec, key) or key for key in ROW_KEYS if _is_keyed_by(spec, table, key)}
+    others = [normalize_name(header) for key, header in headers.items() if key != "arm"]
+    if not (spec.arm or has_arms or not set(others) <= set(table) or not others or table.duplicated(others).any()):
+        headers.pop("arm", None)
     keys = pd.DataFrame({key: _key_column(spec, table, header) for key, header in headers.items()}, index=table.index)
-    if set(KEYS).isdisjoint(keys):
+    if set(KEYS).difference(["arm"]).isdisjoint(keys):
         raise LeakError(f'{spec.file}: name its key column, as in target = "{table.columns[0]}"')
     values = table.drop(columns=list({normalize_name(header) for header in headers.values()}))
     values = values.assign(**dict(_totals(values)))
@@ -167,7 +175,7 @@ def columns_of_table(spec: TableSpec, saved: pd.DataFrame) -> list[Column]:
     return [
         Column(name, keys, values[name].loc[keys.index], spec.file, mark)
         for name in values.columns
-        if name not in ROW_KEYS
+        if name not in ROW_KEYS or (name == "arm" and name not in keys)
     ]
 
 
@@ -227,7 +235,7 @@ def _refuse_duplicates(spec: TableSpec, keys: pd.DataFrame) -> None:
             raise LeakError(
                 f"{spec.file}, {keys.index.name}s {keys.index[first]} and {keys.index[position]}: both are "
                 f"{', '.join(keys.iloc[position])}; name the key that tells them apart "
-                "(source, target, behavior or seed), or remove one"
+                "(source, target, behavior, arm or seed), or remove one"
             )
 
 

@@ -44,6 +44,11 @@ class ColumnValues:
         return digest(self._cells)
 
     @cached_property
+    def rows(self) -> list[str]:
+        """A short hash of each cell that is not blank, so that cells can be added and none can be changed unseen."""
+        return sorted(digest([*key, _coarse(value)])[:10] for *key, value in self._cells if value not in ("", "nan"))
+
+    @cached_property
     def sketch(self) -> Sketch | None:
         """None for a column that holds labels or counts."""
         try:
@@ -60,3 +65,11 @@ class ColumnValues:
             sums=[math.fsum(logs * (1 + places * math.sqrt(prime) % 1)) for prime in (2, 3, 5)],
             has_long_numbers=any(float(f"{size:.12g}") != size for size in sizes),
         )
+
+
+def _coarse(value: str) -> str:
+    """Rounded twice, so that a short number that lies on the edge of a step always falls the same way."""
+    try:
+        return f"{float(f'{float(value):.11g}'):.6g}"
+    except ValueError:
+        return value

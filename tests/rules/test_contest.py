@@ -16,7 +16,10 @@ from leak.rules.folds import check_size
 from leak.rules.spec import ContestSpec
 from leak.stats import Cells, decide
 from leak.stats.design import infer_design
-from leak.stats.gains import gain_power
+from leak.stats.hypotheses import Thresholds
+from leak.stats.power import planned_power
+from leak.stats.precision import PowerModel
+from leak.stats.uncertainty import GAIN
 from tests.rules.planted import SPEC, slow_forecasts, world
 from tests.support.studies import write_study
 
@@ -62,14 +65,14 @@ def test_the_fast_fits_equal_a_loop_over_scikit_learn():
     fast = cross_validate(features, ENTRANTS, "both", False)["combination"]
     assert fast.values == pytest.approx(slow_forecasts(features, PENALTIES), abs=1e-6)
     own = features.behavior == 1
-    assert fast.rho[0, 1] == pytest.approx(spearmanr(fast.scores[0, own], features.y[own])[0])
+    assert fast.rho("pooled")[0, 1] == pytest.approx(spearmanr(fast.scores[0, own], features.y[own])[0])
 
 
 def test_a_jackknife_replicate_is_the_contest_without_that_context():
     features = FeatureMatrix.of(world("behavior", 8), "y", SPEC.columns)
     without = replace(features, fitted=~features.touches[3], scored=~features.touches[3])
-    replicate = cross_validate(features, ENTRANTS, "both", True)[BEST].rho[4]
-    assert replicate == pytest.approx(cross_validate(without, ENTRANTS, "both", False)[BEST].rho[0])
+    replicate = cross_validate(features, ENTRANTS, "both", True)[BEST].rho("within")[4]
+    assert replicate == pytest.approx(cross_validate(without, ENTRANTS, "both", False)[BEST].rho("within")[0])
 
 
 def test_the_symmetric_baseline_forecasts_both_directions_alike_and_a_rule_of_ones_own_enters():
@@ -152,7 +155,10 @@ def test_the_outcome_under_another_spelling_is_no_feature():
 
 def test_a_large_planned_gain_still_takes_enough_contexts_for_a_contest():
     design = infer_design(world("noise", 24), None)
-    assert gain_power(design, alpha=0.05, smallest_effect=0.05, planned_effect=0.99).units_needed == 5
+    assert (
+        planned_power(Thresholds(("positive",), 0.05, 0.05, 0.99), PowerModel.of(design, quantity=GAIN)).units_needed
+        == 5
+    )
 
 
 def test_one_huge_source_does_not_drown_the_folds_that_hide_it():

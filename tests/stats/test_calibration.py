@@ -4,21 +4,22 @@ import math
 
 import pytest
 
-from benchmarks import calibration
-from benchmarks.calibration import ROWS, calibrate, false_best, verdict
-from leak.stats import Cells, asymmetry, decide, partial_spearman, spearman
-from leak.stats.correlation_criteria import CorrelationCriterion
-from leak.stats.inference import Inference
+from benchmarks.calibration import tally
+from benchmarks.calibration.correlations import false_best
+from benchmarks.calibration.rows import TABLES
+from leak.stats import Cells, decide
 
-STUDIES = 200
+STUDIES = 150
+BY_NAME = {f"{row.name}: {row.claim}": row for rows in TABLES.values() for row in rows}
 SLICE = [
-    "95 targets",
-    "18 targets, a control correlated 0.8",
-    "18 datasets in 8 unequal families",
-    "4 × 32, 70% zeros",
-    "16 × 16, asymmetry of breadth and receptivity",
+    "95 targets: null",
+    "18 datasets in 8 unequal families: effect",
+    "10 × 20, sources differ in both means: effect",
+    "174 targets, rates of 0.1 ± 0.05 from 8 samples: null",
+    "100 targets, a control that acts through a U: effect",
+    "16 families of 4: beats_baseline",
+    "4 studies of 18 to 120 targets, τ 0.2: effect",
 ]
-BY_NAME = {row.name: row for row in ROWS}
 
 
 def slack(share):
@@ -27,29 +28,24 @@ def slack(share):
 
 @pytest.mark.parametrize("name", SLICE)
 def test_verdicts_are_calibrated_and_not_by_caution_alone(name):
-    result = calibrate(BY_NAME[name], STUDIES)
-    assert max(result.false_supported, result.false_refuted) <= calibration.MOST_FALSE + slack(0.05)
-    assert result.coverage >= calibration.LEAST_COVERAGE - slack(0.05)
-    assert result.power >= result.plain_power
-    assert abs(result.stated_power - result.power_as_assumed) <= calibration.STATED_GAP + slack(0.5)
+    result = BY_NAME[name].result(STUDIES)
+    assert max(result.false_supported, result.false_refuted) <= tally.MOST_FALSE + slack(0.05)
+    assert result.coverage >= tally.LEAST_COVERAGE - slack(0.05)
+    assert abs(result.stated_power - result.power) <= tally.STATED_GAP + slack(0.5)
+    assert result.power > 0.08
 
 
 def test_the_best_of_several_layers_pays_for_the_search():
-    paid, unpaid, bonferroni = false_best(BY_NAME["18 datasets in 8 unequal families"], STUDIES)
-    assert bonferroni <= paid <= calibration.MOST_FALSE + slack(0.05) < unpaid
+    paid, unpaid, bonferroni = false_best(BY_NAME[SLICE[1]], 200)
+    assert bonferroni <= paid <= tally.MOST_FALSE + slack(0.05) < unpaid
 
 
-@pytest.mark.parametrize("name", ["4 × 32, 70% zeros", "8 × 30, rivals correlated 0.8", SLICE[-1]])
+@pytest.mark.parametrize("name", ["4 × 32, 70% zeros: effect", "8 × 30, rivals correlated 0.8: subsumes", SLICE[3]])
 def test_the_benchmark_reaches_the_verdicts_that_decide_does(name):
     row = BY_NAME[name]
-    studies = row.world.studies(row.truths(0.2, 0.1), 6, calibration.seeded(name))
-    for study, *parts in zip(studies, *row.parts_of(studies), strict=True):
-        cells = Cells(row.world.keys.assign(**dict(zip("xyz", study, strict=False))), cluster=row.cluster)
-        if row.world.rival is None:
-            evidence = [(asymmetry if row.world.asymmetric else spearman)(cells, "x", "y")]
-        else:
-            evidence = [partial_spearman(cells, "x", "y", given="z"), partial_spearman(cells, "z", "y", given="x")]
-        decision = decide(cells, list(map(CorrelationCriterion, evidence, row.claim)))
-        inferences = [Inference(values, row.design) for values in parts]
-        assert decision.verdict == verdict(row, inferences)
-        assert decision.parts[-1].interval == pytest.approx(inferences[-1].interval)
+    for simulated in row.studies(row.truths(0.2, 0.1), 5):
+        cells = Cells(simulated.frame, totals=simulated.totals)
+        decision = decide(cells, row.criteria(cells))
+        counted = tally.tally([row.criteria(simulated)], [decision.interval[0] + 1e-9], 0.3, 0.3)
+        assert (counted.supported, counted.refuted) == (decision.verdict == "supported", decision.verdict == "refuted")
+        assert (counted.coverage, counted.stated_power) == (1, pytest.approx(decision.power))

@@ -4,7 +4,7 @@ from scipy import stats
 
 from benchmarks.worlds import panel
 from leak.stats import Cells, decide, is_negligible, is_positive, spearman
-from leak.stats.robustness import _chance_of_any
+from leak.stats.robustness import chance_of_any
 from tests.stats.tables import filled
 
 FRAME = filled(panel(40), slope=0.3)
@@ -41,4 +41,4 @@ def test_tries_on_other_rows_cost_what_sidak_says():
 def test_the_chance_of_any_matches_scipys_multivariate_normal(p):
     correlation = 0.8 ** np.abs(np.subtract.outer(range(4), range(4)))
     expected = 1 - stats.multivariate_normal(cov=correlation, seed=0).cdf(np.full(4, stats.norm.isf(p)))
-    assert _chance_of_any(p, correlation) == pytest.approx(expected, rel=0.03)
+    assert chance_of_any(p, correlation, np.inf) == pytest.approx(expected, rel=0.03)

@@ -7,7 +7,6 @@ from scipy import stats
 from benchmarks.worlds import World, matrix, panel
 from leak.stats import Cells, decide, is_positive, partial_spearman, spearman
 from leak.stats.design import infer_design
-from leak.stats.hypotheses import run_tests
 from leak.stats.inference import Inference
 from tests.stats.tables import columns, correlated, filled
 
@@ -68,8 +67,11 @@ def test_power_ignores_the_observed_effect():
 def test_cells_of_a_matrix_are_not_counted_as_independent():
     keys = matrix(16)
     studies = World(keys, {"source": 0.3, "target": 0.3}).studies([0], 300, np.random.default_rng(0))
-    design = infer_design(keys, None)
     naive = np.mean([stats.spearmanr(x, y).pvalue < 0.05 for x, y in studies])
-    ours = np.mean([run_tests(Inference(study, design), "negligible", 0.3, 0.05).p_real < 0.05 for study in studies])
+    design = infer_design(keys, None)
+    ours = (
+        np.mean([Inference(study, design).uncertain.p_effect(sign) < 0.025 for study in studies for sign in (1, -1)])
+        * 2
+    )
     assert naive > 0.2
     assert ours < 0.1

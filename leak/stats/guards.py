@@ -1,0 +1,110 @@
+"""Second analyses of a correlation, each for one way in which the first would be too sure. The warier counts."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from numpy.polynomial.legendre import legvander
+
+from leak.stats.estimators import EXPLAINED, partial_from_gram
+from leak.stats.inference import Inference
+from leak.stats.jackknife import Jackknifed, deviations, jackknife_spread, wary_of_a_giant
+from leak.stats.permutation import is_enumerable
+from leak.stats.ranks import Floats, Strata, centred_ranks
+from leak.stats.uncertainty import CORRELATION, Student
+
+UNEVEN = "the outcome's uneven spread"
+GIANT = "one unit's holding so many of the rows"
+CURVED = "a curved effect of what is held fixed"
+ROWS_FOR_A_CURVE_OF_ITS_OWN = 12
+# How far the jackknife's variance may pass the formula's by chance, in units of 1 / √rows.
+CHANCE_EXCESS = 0.7
+
+
+def guards_of(inference: Inference) -> dict[str, Student]:
+    """Those that apply, by what each allows for."""
+    if inference.uncertain is None:
+        return {}
+    z = inference.uncertain.z
+    guards = {
+        UNEVEN: _uneven_spread(inference, z),
+        GIANT: wary_of_a_giant(inference.design, z),
+        CURVED: _curved_test(inference),
+    }
+    return {cause: guard for cause, guard in guards.items() if guard}
+
+
+def curve_terms(rows: float, strata: float, controls: int) -> float:
+    """About how many terms the curves take, beyond a straight line for each control."""
+    if not controls:
+        return 0
+    return controls * (_degree(rows, controls) - 1 + (strata - 1) * _own_degree(rows / strata, controls))
+
+
+def _own_degree(rows: float, controls: int) -> int:
+    return _degree(rows, controls) if rows >= ROWS_FOR_A_CURVE_OF_ITS_OWN * controls else 0
+
+
+def _degree(rows: float, controls: int) -> int:
+    """Of the polynomial in each control. It grows with the rows, as the bias that a smaller error would show does."""
+    return max(1, min(round((rows / controls) ** 0.4), int(rows / controls / 5), 24))
+
+
+def _uneven_spread(inference: Inference, z: Student) -> Student | None:
+    """Shuffling assumes that y spreads alike at every x. The jackknife does not, but is noisier."""
+    if not inference.by_permutation or is_enumerable(*inference.values[:2]) or inference.jackknife is None:
+        return None
+    error, _ = inference.jackknife
+    is_beyond_chance = (error / z.error) ** 2 > 1 + CHANCE_EXCESS / math.sqrt(inference.design.n)
+    return replace(z, error=error) if is_beyond_chance else None
+
+
+def curved(inference: Inference) -> Jackknifed | None:
+    """The textbook estimator removes a straight line. What bends in both x and y would pass for their correlation."""
+    design, strata = inference.design, inference.design.strata
+    if not inference.controls or inference.estimator != "textbook":
+        return None
+    ranks = np.stack([centred_ranks(column, strata) for column in inference.values])
+    left, used = _without_curves(ranks, strata)
+    left *= np.square(left).sum(axis=1, keepdims=True) > EXPLAINED * np.square(ranks[:2]).sum(axis=1, keepdims=True)
+    free = design.n * (1 - used / ranks.shape[1]) - 2
+    if used <= inference.controls + len(strata) or free < 2:
+        return None
+    products = (left[:, None] * left).reshape(4, -1).T
+    whole = products.sum(axis=0)
+    each = [partial_from_gram((whole - factor.members @ products).reshape(-1, 2, 2)) for factor in design.factors]
+    inflation = math.sqrt((design.n - len(strata) - 2) / free)
+    return Jackknifed(float(partial_from_gram(whole.reshape(1, 2, 2))[0]), each, inflation)
+
+
+def _curved_test(inference: Inference) -> Student | None:
+    if (found := curved(inference)) is None:
+        return None
+    each = [found.inflation * deviations(inference.fisher(replicates)) for replicates in found.replicates]
+    independent = found.inflation**2 * inference.independent_variance
+    if spread := jackknife_spread(inference.design, each, independent, inference.off_floor):
+        return Student(CORRELATION, float(inference.fisher(np.array(found.estimate))), *spread)
+    return Student(CORRELATION, 0, math.inf, 1)  # the curve leaves nothing to correlate
+
+
+def _without_curves(ranks: Floats, strata: Strata) -> tuple[Floats, int]:
+    """(2, rows) ranks of x and y less their curves, and the terms used: one curve for all, and one in each stratum."""
+    places = ranks[2:] / np.maximum(np.abs(ranks[2:]).max(axis=1, keepdims=True), 1e-9)
+
+    def curves(rows: Floats, degree: int) -> Floats:
+        return np.hstack([legvander(control, degree) for control in rows])
+
+    columns, used = np.hstack([ranks[:2].T, curves(places, _degree(ranks.shape[1], len(places)))]), 0
+    for rows in strata.rows:
+        degree = _own_degree(len(rows), len(places)) if len(strata) > 1 else 0
+        columns[rows], terms = _less_fit(columns[rows], curves(places[:, rows], degree))
+        used += terms
+    left, terms = _less_fit(columns[:, :2], columns[:, 2:])
+    return left.T, used + terms
+
+
+def _less_fit(columns: Floats, terms: Floats) -> tuple[Floats, int]:
+    """The residuals, and how many of the terms were independent."""
+    basis, sizes, _ = np.linalg.svd(terms, full_matrices=False)
+    basis = basis[:, sizes > 1e-7]
+    return columns - basis @ (basis.T @ columns), basis.shape[1]

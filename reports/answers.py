@@ -1,0 +1,25 @@
+"""An answer's supporting figures in words, as the page and the summaries share them."""
+
+from collections.abc import Iterator
+
+from leak.core.wording import bounds, counted, signed, with_interval
+from leak.reports.forest import extremes
+from leak.results.answers import Answer, AnswerPart
+
+
+def checks(answer: Answer) -> Iterator[str]:
+    """A line for each part that rests on several studies."""
+    for part in answer.parts:
+        if phrases := "; ".join(_phrases(part)):
+            yield f"{part.label}: {phrases}." if len(answer.parts) > 1 else f"{phrases[0].upper()}{phrases[1:]}."
+
+
+def _phrases(part: AnswerPart) -> Iterator[str]:
+    if not part.is_pooled:
+        yield from (f"in {each.label}, {with_interval(each.estimate, each.interval)}" for each in part.studies[1:])
+        return
+    low, high = extremes(part.leave_one_out)
+    yield f"spread between studies τ {part.spread:.2f}, so a new one would lie in about {bounds(part.next_study)}"
+    yield f"without any one study {signed(low.estimate)} to {signed(high.estimate)}"
+    for group in part.subgroups:
+        yield f"{group.label} {with_interval(group.estimate, group.interval)} ({counted(group.n, 'study', 'studies')})"
