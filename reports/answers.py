@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from leak.core.wording import bounds, counted, signed, with_interval
 from leak.reports.forest import extremes
-from leak.results.answers import Answer, AnswerPart
+from leak.results.answers import AnswerPart, ClaimAnswer
 
 
-def checks(answer: Answer) -> Iterator[str]:
+def checks(answer: ClaimAnswer) -> Iterator[str]:
     """A line for each part that rests on several studies."""
     for part in answer.parts:
         if phrases := "; ".join(_phrases(part)):

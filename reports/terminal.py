@@ -5,7 +5,7 @@ import textwrap
 from leak.core.wording import with_interval
 from leak.reports import answers, changes, outline, wording
 from leak.results import CaseResult, Results
-from leak.results.answers import Answer
+from leak.results.answers import ClaimAnswer
 from leak.results.decisions import Decision, Part
 
 VERDICT_WIDTH = len("       inconclusive  ")
@@ -45,7 +45,7 @@ def summary_lines(results: Results, width: int) -> list[str]:
     return lines + _wrap(tally if results.claims else "No case was run.", width)
 
 
-def _answer_lines(answer: Answer, width: int) -> list[str]:
+def _answer_lines(answer: ClaimAnswer, width: int) -> list[str]:
     lines = _wrap(answer.statement, width, f"  {wording.VERDICTS[answer.verdict].name}".ljust(ANSWER_WIDTH))
     for text in (answer.summary, *answers.checks(answer)):
         lines += _wrap(text, width, " " * HANGING_INDENT)

@@ -90,9 +90,10 @@ def test_every_kind_of_predictor_can_be_named_in_a_study():
 
 
 def test_only_the_shapes_and_the_drafts_know_a_claim_by_its_name():
+    """leak.stats exports two functions that are named after their claims."""
     knowing = {
         module
         for module, tree in MODULES.items()
         if any(isinstance(node, ast.Constant) and node.value in CLAIMS for node in ast.walk(tree))
     }
-    assert knowing == {"leak.study.shapes", "leak.scaffold.draft"}
+    assert knowing - {"leak.stats"} == {"leak.study.shapes", "leak.scaffold.draft"}

@@ -84,7 +84,8 @@ def test_the_notebook_example(monkeypatch):
     monkeypatch.chdir(ROOT)
     exec(example("docs/verdicts.md", "python"), names := {})
     table = pd.read_csv("claims/studies/qwen-triggers/trigger_cells.csv")
-    expected = pingouin.partial_corr(table, "js_div", "marker_rate", "semantic_cos", method="spearman").r.item()
+    ranks = table.groupby("source")[["js_div", "marker_rate", "semantic_cos"]].rank()
+    expected = pingouin.partial_corr(ranks, "js_div", "marker_rate", "semantic_cos").r.item()
     assert names["js"].estimate == pytest.approx(expected)
 
 

@@ -1,6 +1,7 @@
 """What leak 0.1.0 stored, and what its manual showed, keep their meaning. The expected values are its own."""
 
 import json
+import re
 import runpy
 import shutil
 from pathlib import Path
@@ -30,12 +31,38 @@ def assert_same_table(path, tolerance=1e-4):
     pd.testing.assert_frame_equal(pd.read_csv(path), pd.read_csv(RELEASED / path), atol=tolerance)
 
 
-def test_every_case_keeps_its_result_and_its_registration(run_claims):
-    run = run_claims(*STUDIES, "--since=report")
-    run.pytest.assert_outcomes(xfailed=5)
+def state_what_was_registered():
+    """The changelog's upgrade step."""
+    for path in Path().glob("*/study.toml"):
+        path.write_text(re.sub(r"(?m)^(outcome = .*)", r'\1\ncompare = "pooled"', path.read_text("utf-8")), "utf-8")
+
+
+def test_a_case_that_a_new_default_changes_is_amended_and_says_how_to_keep_it(run_claims):
+    cases = run_claims(*STUDIES).cases
     for old in read_json("report/results.json")["claims"]:
-        new = run.cases[old["entry"]]
-        kept = ("id", "verdict", "registration", "amendments", "n", "shared_by")
+        new = cases[old["entry"]]
+        is_changed = new["estimate"] != pytest.approx(old["estimate"], abs=1e-6)
+        assert is_changed == (old["entry"] != "prior")
+        assert is_changed == any('add compare = "pooled"' in (each["reason"] or "") for each in new["amendments"])
+        assert new["registration"] == ("amended" if is_changed else old["registration"])
+
+
+def test_every_case_keeps_its_result_and_its_registration_once_it_states_them(run_claims):
+    run_claims(*STUDIES)  # seeing the new default first costs nothing
+    state_what_was_registered()
+    run = run_claims(*STUDIES, "--since=report")
+    # No key brings these back. The one was refuted on rates that are all sampling noise.
+    amended = {"contest": "was registered to rest on the gain", "rate": "registered tests alone would make it refuted"}
+    run.pytest.assert_outcomes(xfailed=4, failed=1)
+    for old in read_json("report/results.json")["claims"]:
+        new, kept = run.cases[old["entry"]], ["id", "n", "shared_by"]
+        if old["entry"] in amended:
+            assert (new["registration"], amended[old["entry"]] in new["amendments"][0]["difference"]) == (
+                "amended",
+                True,
+            )
+        else:
+            kept += ["verdict", "registration", "amendments"]
         assert {key: new[key] for key in kept} == {key: old[key] for key in kept}
         assert new["recorded"] == old["verdict"]
         assert new["estimate"] == pytest.approx(old["estimate"], abs=1e-6)
@@ -66,7 +93,12 @@ def test_a_study_that_was_only_registered_is_carried_out_as_registered(leak_comm
     shutil.copy("marker.planned.registration.json", "marker/study.registration.json")
     assert leak_command("outcomes", "marker").exit_code == 0
     assert_same_table("marker/outcomes.csv", tolerance=0.05)
-    assert {case["registration"] for case in run_claims("--study=marker").cases.values()} == {"pre-registered"}
+    state_what_was_registered()
+    cases = run_claims("--study=marker").cases
+    assert cases["prior"]["registration"] == "pre-registered"
+    assert [each["difference"] for each in cases["rate"]["amendments"]] == [
+        "the registered tests alone would make it refuted"
+    ]
 
 
 @pytest.mark.parametrize(("study", "file"), [("matrix", "predictors.csv"), ("marker", "marker-predictors.csv")])
@@ -84,7 +116,9 @@ def test_the_rule_forecasts_as_it_did_onto_its_own_files(leak_command):
     assert_same_table("forecast.csv")
 
 
-def test_the_notebook_prints_what_it_did(capsys):
+def test_the_notebook_prints_what_it_did_once_it_says_pooled(capsys):
+    notebook = Path("notebook.py")
+    notebook.write_text(notebook.read_text().replace("controls=", 'compare="pooled", controls='))
     runpy.run_path("notebook.py")
     printed = json.loads(capsys.readouterr().out)
     assert printed == {key: pytest.approx(value) for key, value in read_json("notebook.output.json").items()}

@@ -1,6 +1,8 @@
 """Print the tables, in Markdown."""
 
 import argparse
+import sys
+import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -26,7 +28,8 @@ def line(table: str, studies: int, place: int) -> str:
     if table == "search":
         return _cells([SEARCHES[place].name, *(f"{share:.1%}" for share in false_best(SEARCHES[place], studies))])
     row = TABLES[table][place]
-    found = row.result(studies)
+    started, found = time.process_time(), row.result(studies)
+    print(f"{row.name}: {time.process_time() - started:.0f} s", file=sys.stderr)
     return _cells(
         [
             row.name,

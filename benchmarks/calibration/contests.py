@@ -37,18 +37,14 @@ class Contest:
     noise: float = 0.5
 
     def result(self, count: int) -> Result:
-        effects = [self._kept(criterion) for (criterion,) in self._studies(self.weight, count, "gain")]
-        gain = float(np.mean(effects))
+        criteria = list(self._studies(self.weight, count))
+        gain = float(np.mean([criterion.effect.value for (criterion,) in criteria]))
         false = tally(self._studies(0, count), [0], gain, gain)
-        true = tally(self._studies(self.weight, count), [gain], gain, gain)
+        true = tally(criteria, [gain], gain, gain)
         return result_of([false], true, true)
 
-    @staticmethod
-    def _kept(criterion: Criterion) -> float:
-        return criterion.effect.value
-
-    def _studies(self, weight: float, count: int, purpose: str = "") -> Iterator[list[Criterion]]:
-        rng, size = seeded(f"{self.name} {weight} {purpose}"), self.contexts
+    def _studies(self, weight: float, count: int) -> Iterator[list[Criterion]]:
+        rng, size = seeded(f"{self.name} {weight}"), self.contexts
         s, t, b = np.array(
             [cell for cell in product(range(size), range(size), range(self.behaviors)) if cell[0] != cell[1]]
         ).T

@@ -163,5 +163,72 @@ ANSWERS = [
     *(Answers(studies, spread) for spread in (0, 0.2) for studies in (2, 3, 4, 6, 8)),
     *(Answers(studies, spread, "negligible", (60, 400)) for spread in (0, 0.1) for studies in (2, 3, 5, 8)),
 ]
+# Written once every constant was set. No constant may be tuned on these: write new ones instead.
+FRESH = [
+    Correlation("43 targets, 40% zeros", EFFECT, World(panel(43), outcome=floor(0.4)), 0.4),
+    Correlation(
+        "5 × 35 × 2 behaviours, sources differ in both means",
+        EFFECT,
+        World(times(crossed(5, 35), "behavior", 2), {"target": 0.4, "pair": 0.2}, means="source"),
+    ),
+    Correlation(
+        "14 × 11, slopes differ by source",
+        EFFECT,
+        World(crossed(14, 11), {"source": 0.3, "target": 0.2}, slopes=0.25),
+        0.4,
+    ),
+    Correlation(
+        "3 × 50, rates of 0.2 ± 0.12 from 12 samples",
+        NULL,
+        World(crossed(3, 50), {"source": 0.2, "target": 0.2}, outcome=true_rate(0.2, 0.12), samples=12),
+    ),
+    Correlation(
+        "40 families of 3, two seeds that agree at 0.6",
+        NULL,
+        World(families([3] * 40), {"family": 0.3}, seed_noise=0.8),
+    ),
+    Looks("4 more targets a night, for 20 nights", Correlation("80", EFFECT, World(panel(80))), 20),
+    Correlation(
+        "4 × 40, a control that acts through a V",
+        EFFECT,
+        World(crossed(4, 40), BOTH, rival=0, bend=lambda z: 2 * np.abs(z)),
+    ),
+    Correlation(
+        "55 targets, a control that acts through an exponential", EFFECT, World(panel(55), rival=0, bend=np.exp), 0.4
+    ),
+    Correlation(
+        "130 targets, spread that grows with the square", EFFECT, World(panel(130), spread=lambda x: 0.3 + x**2 / 2)
+    ),
+    Correlation("one family of 45 and fifteen of 3", EFFECT, World(families([45] + [3] * 15), {"family": 0.5}), 0.5),
+    Correlation(
+        "22 × 22, 85% of the differences between contexts",
+        EFFECT,
+        World(matrix(22), {"direction": 0.74}, asymmetric=True),
+        0.45,
+    ),
+    Race("45 targets, 3 predictors race", World(panel(45)), 0.5, 0.25, alike=0.4, predictors=3),
+    Race("3 × 40, the rival is a weak distance", World(crossed(3, 40), BOTH), -0.2, 0.25, alike=0.2),
+    Arms(
+        "9 × 14, an offset for each fine-tune",
+        crossed(9, 14),
+        {"source": 0.3, "cell": 0.3},
+        {"run": 0.1, "target": 0.05},
+    ),
+    Arms(
+        "1 × 30 × 5 seeds, half zeros", times(crossed(1, 30), "seed", 5), {"target": 0.5}, {"run": 0.1}, 0.7, floor=True
+    ),
+    Contest("18 × 18", "asymmetry", 18, 0.25, unexplained=0.45),
+    Contest("14 × 14 × 2 behaviours", "behavior_blind", 14, 0.8, behaviors=2, noise=0.7),
+    Contest("17 × 17, JS is a cleaner similarity", "without_prior", 17, 0.75, unexplained=0.2),
+    *(Answers(studies, 0.12, sizes=(25, 200)) for studies in (2, 3, 5, 7)),
+    Answers(4, 0.06, "negligible", (90, 250)),
+]
 SEARCHES = [DESIGNS[0], DESIGNS[6], DESIGNS[9], DESIGNS[16]]
-TABLES = {"designs": DESIGNS, "traps": TRAPS, "comparisons": COMPARISONS, "contests": CONTESTS, "answers": ANSWERS}
+TABLES = {
+    "designs": DESIGNS,
+    "traps": TRAPS,
+    "comparisons": COMPARISONS,
+    "contests": CONTESTS,
+    "answers": ANSWERS,
+    "fresh": FRESH,
+}

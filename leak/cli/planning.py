@@ -24,7 +24,7 @@ def show_power(name: str, tests: Sequence[Path] = ()) -> None:
         width = min(shutil.get_terminal_size().columns, 120)
         print(
             textwrap.indent(
-                textwrap.fill(f"It will cover {design.covers}. {power.note} Assumed: {power.assumptions}", width - 2),
+                textwrap.fill(f"{power.note} It will cover {design.covers}. Assumed: {power.assumptions}", width - 2),
                 "  ",
             )
         )

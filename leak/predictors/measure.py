@@ -68,7 +68,7 @@ class Measurer:
         self, progress: Progress | None = None, require_gpu: bool = False, scratch: Path | None = None
     ) -> None:
         """With `scratch`, an empty folder, stored predictors are measured again, and nothing in the cache is believed."""
-        self._cache, self._scratch = Cache(), scratch
+        self._scratch, self._is_afresh = scratch, False
         self._progress: Progress = progress or (lambda *_: None)
         self._loader = ModelLoader(self._progress, require_gpu)
         self._functions: dict[str, dict[Path, OwnFunction]] = {}
@@ -112,11 +112,15 @@ class Measurer:
         return self._scratch is not None
 
     def afresh(self, study: Measurable, recipes: Mapping[str, BaseRecipe]) -> dict[str, Measured]:
-        usual, self._cache = self._cache, Cache(self._scratch)
+        self._is_afresh = True
         try:
             return self.of_study(study, recipes)
         finally:
-            self._cache = usual
+            self._is_afresh = False
+
+    @property
+    def _cache(self) -> Cache:
+        return Cache(self._scratch if self._is_afresh else None)
 
     def columns(
         self,

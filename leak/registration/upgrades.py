@@ -50,5 +50,5 @@ def changed_verdict(decision: Decision) -> list[Amendment]:
     if decision.unguarded is None:
         return []
     difference = f"the registered tests alone would make it {decision.unguarded}"
-    reason = "leak now also allows for noise in the outcome, curved controls, uneven spread and uneven families."
+    reason = "leak now also allows for noise in the outcome, curved controls, and uneven spread or units."
     return [Amendment(difference=difference, reason=reason, date=None)]

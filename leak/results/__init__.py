@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import JsonValue, model_validator
 
 from leak.core.base import Stored
-from leak.results.answers import Answer, Basis
+from leak.results.answers import Basis, ClaimAnswer
 from leak.results.contests import Contest
 from leak.results.decisions import Agreement, Decision, Regression, Verdict
 
@@ -176,7 +176,7 @@ class Results(Stored):
     date: str
     leak_version: str
     partial: str | None = None  # why this run does not cover every case
-    answers: list[Answer] = []
+    answers: list[ClaimAnswer] = []
     studies: list[StudyResult]
     claims: list[CaseResult]
     missing: list[MissingCase] = []

@@ -53,7 +53,7 @@ class SetAside(Stored):
     cases: list[str]
 
 
-class Answer(Stored):
+class ClaimAnswer(Stored):
     """A claim's one verdict. The estimate and the interval are its first part's."""
 
     claim: str

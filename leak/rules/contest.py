@@ -61,7 +61,12 @@ def fit_rule(
     against = [name for name in features.get("to_default", []) if used & {to_default(side, name) for side in SIDES}]
     default = spec.default_context if against else None
     return rule.model_copy(
-        update={"scores": comparison.scores(BEST), "to_default": against, "default_context": default}
+        update={
+            "scores": comparison.scores(BEST),
+            "compare": comparison.compare,
+            "to_default": against,
+            "default_context": default,
+        }
     )
 
 

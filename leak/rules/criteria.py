@@ -18,7 +18,7 @@ from leak.rules.notes import against_the_baseline
 from leak.stats.cells import Cells
 from leak.stats.design import Design, Factor, infer_design
 from leak.stats.diagnostics import MOST_POINTS
-from leak.stats.gains import Refitted, direction_model
+from leak.stats.gains import Refitted, direction_model, gain_model
 from leak.stats.hypotheses import Tests, Thresholds, Untested
 from leak.stats.noise import ceiling_of, noise_share
 from leak.stats.pairs import with_reverse
@@ -77,6 +77,10 @@ class GainCriterion(Criterion):
     def ceiling(self) -> float | None:
         comparison = self.comparison
         return ceiling_of(noise_share(self.cells, comparison.scored, comparison.outcome, self.design.strata))
+
+    @property
+    def power_model(self) -> PowerModel:
+        return gain_model(self.design, is_measured=not isinstance(self.effect, Untested))
 
     @property
     def leaderboard(self) -> Contest | None:
@@ -191,9 +195,7 @@ class DirectionCriterion(GainCriterion):
         if not (self._differences and self._differences.uncertain):
             return direction_model(self.design, self._pairs)
         baseline = max(float(comparison.forecasts[1].rho(comparison.compare)[0].mean()), 0)
-        return direction_model(
-            self.design, self._pairs, self._differences.uncertain.spread, baseline, self._antisymmetry
-        )
+        return direction_model(self.design, self._pairs, self._differences.uncertain, baseline, self._antisymmetry)
 
     def tests(self, effect: Uncertain, thresholds: Thresholds, ceiling: float | None) -> Tests:
         sign = self._differences.uncertain if self._differences else None

@@ -11,6 +11,7 @@ from leak.core.errors import LeakError
 from leak.core.rows import SIDES, row_names
 from leak.core.wording import listed
 from leak.results.contests import Score
+from leak.results.decisions import Compare
 from leak.rules.cross_validation import select_rule
 from leak.rules.features import FeatureMatrix
 from leak.rules.fitting import FoldSums
@@ -40,6 +41,7 @@ class FittedRule(Stored):
     default_context: str | None = None
     to_default: list[str] = []  # the columns whose value against the default context is a term
     scores: list[Score] = []  # held out, of the whole procedure that chose and fitted it
+    compare: Compare = "pooled"  # how those were ranked
 
     def __str__(self) -> str:
         text = " ".join(f"{term.standardised:+.2f} {term}" for term in self.terms)

@@ -144,8 +144,9 @@ def _rescaled(rule: FittedRule, rows: pd.DataFrame) -> FittedRule:
 
 
 def accuracy(stored: ForecastRule) -> str:
+    within = " within a source," * (stored.rule.compare == "within")
     scores = [
-        f"ρ = {score.rho:.2f} over {score.n:,} cells with the {SPLIT_LABELS[score.split]}"
+        f"ρ = {score.rho:.2f}{within} over {score.n:,} cells with the {SPLIT_LABELS[score.split]}"
         for score in stored.rule.scores
         if score.behavior is None and score.split in ("both", "behavior") and score.rho is not None
     ]

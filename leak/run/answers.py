@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from leak.core.grouping import grouped
 from leak.core.wording import counted, listed, signed, with_interval
 from leak.results import CaseResult, MissingCase
-from leak.results.answers import Answer, AnswerPart, Basis, SetAside
+from leak.results.answers import AnswerPart, Basis, ClaimAnswer, SetAside
 from leak.results.decisions import Expectation, Verdict
 from leak.run.pooling import PartPool, StudyEffect, standing
 from leak.stats.hypotheses import overall
@@ -16,7 +16,7 @@ _POOLED: dict[Verdict, str] = {"supported": "holds", "refuted": "does not hold",
 _ALONE: dict[Verdict, str] = {"supported": "supports it", "refuted": "refutes it", "inconclusive": "leaves it open"}
 
 
-def answers_of(cases: Sequence[CaseResult], missing: Sequence[MissingCase] = ()) -> list[Answer]:
+def answers_of(cases: Sequence[CaseResult], missing: Sequence[MissingCase] = ()) -> list[ClaimAnswer]:
     answers = []
     for claim, own in grouped(cases, lambda case: case.claim).items():
         primary = [case for case in own if case.role == "primary" and case.basis]
@@ -34,7 +34,7 @@ def _claim_to_be_the_question(cases: Sequence[CaseResult]) -> tuple[object, ...]
     return -len(_basis(cases[0]).unusual), len({case.study for case in cases}), max(map(standing, cases))
 
 
-def _answer(asking: Sequence[CaseResult], everyone: Sequence[CaseResult], absent: list[str]) -> Answer:
+def _answer(asking: Sequence[CaseResult], everyone: Sequence[CaseResult], absent: list[str]) -> ClaimAnswer:
     ids = {case.id for case in asking}
     reasons = {case.id: _why_not(case, is_asking=case.id in ids) for case in everyone}
     reasons |= dict.fromkeys(absent, "it has no result in this run")
@@ -50,12 +50,14 @@ def _answer(asking: Sequence[CaseResult], everyone: Sequence[CaseResult], absent
         why = "; ".join(f"for {counted(len(each.cases), 'case')}, {each.reason}" for each in set_aside)
         verdict: Verdict = "inconclusive" if has_run else "not_run"
         summary = f"No case can answer it yet: {why}."
-        return Answer(claim=first.claim, statement=statement, verdict=verdict, summary=summary, set_aside=set_aside)
+        return ClaimAnswer(
+            claim=first.claim, statement=statement, verdict=verdict, summary=summary, set_aside=set_aside
+        )
     pools = _pools(cases)
     parts = [pool.part for pool in pools]
     verdict = overall([part.verdict for part in parts])
     lacking = len(absent) + sum(case.verdict == "not_run" and case.role == "primary" for case in everyone)
-    return Answer(
+    return ClaimAnswer(
         claim=first.claim,
         statement=statement,
         verdict=verdict,

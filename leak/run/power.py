@@ -10,12 +10,12 @@ from leak.rules.comparison import scored_rows
 from leak.stats.arms import arms_differ
 from leak.stats.cells import Cells
 from leak.stats.design import Design, infer_design
-from leak.stats.gains import direction_model
+from leak.stats.gains import direction_model, gain_model
 from leak.stats.hypotheses import Thresholds
 from leak.stats.pairs import with_reverse
 from leak.stats.power import planned_power
 from leak.stats.precision import PowerModel
-from leak.stats.uncertainty import GAIN, SHIFT
+from leak.stats.uncertainty import SHIFT
 from leak.study.cases import Case
 from leak.study.entries import Entry
 from leak.study.shapes import Shape
@@ -43,7 +43,7 @@ def _model(cells: Cells, entry: Entry, shape: Shape) -> tuple[Design, PowerModel
     pairs = cells.design_of(with_reverse(rows)[0], asymmetric=True) if shape.of_differences else None
     if entry.contest:
         design = infer_design(rows, None, entry.compare, "sampled")
-        return design, direction_model(design, pairs) if pairs else PowerModel.of(design, quantity=GAIN)
+        return design, direction_model(design, pairs) if pairs else gain_model(design)
     design = arms_differ(cells, entry.outcome, entry.arms).design if entry.arms else pairs or cells.design_of(rows)
     model = PowerModel.of(design, len(entry.controls) + shape.held_fixed, SHIFT if entry.arms else shape.quantity)
     return design, replace(model, tries=len(entry.racers) or 1)

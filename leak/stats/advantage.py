@@ -24,6 +24,8 @@ from leak.stats.robustness import chance_of_any, correlation_of
 from leak.stats.uncertainty import ADVANTAGE, Guarded, Student, Uncertain
 from leak.stats.verdicts import Criterion
 
+OPEN_SIGN_COST = 1.1  # to power, of having to beat a rival both ways. From simulation
+
 
 @dataclass(frozen=True)
 class Race(Uncertain):
@@ -43,7 +45,8 @@ class Race(Uncertain):
     @property
     def spread(self) -> tuple[float, float]:
         best = max(self.tests, key=lambda each: each[0].value)
-        return max(best, key=lambda each: each.p_effect(1)).spread
+        error, df = max(best, key=lambda each: each.p_effect(1)).spread
+        return error * (OPEN_SIGN_COST if len(best) > 1 else 1), df
 
     def p_effect(self, sign: int, level: float | None = None) -> float:
         return min(1.0, self.tries * min(each.p_effect(sign) for each in self.runners))
@@ -70,6 +73,8 @@ class Advantage:
 
     @cached_property
     def plain(self) -> list[Student]:
+        if self.own.uncertain is None or self.rival.uncertain is None:
+            return []
         return self._tests(self.own.inference.jackknifed, self.rival.inference.jackknifed)
 
     @cached_property
@@ -106,7 +111,9 @@ class Advantage:
         for sign in self._rival_signs:
             independent = np.nansum(deviations(self.sign * rows[0] - sign * rows[1]) ** 2)
             each = self._deviations(own, rival, sign)
-            if spread := jackknife_spread(design, each, max(independent, 1e-12), self.own.inference.off_floor):
+            if spread := jackknife_spread(
+                design, each, max(independent, 1e-12), self.own.inference.off_floor, runs_high=False
+            ):
                 tests.append(Student(ADVANTAGE, self.sign * own.estimate - sign * rival.estimate, *spread))
         return tests
 

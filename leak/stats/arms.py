@@ -85,9 +85,8 @@ class ArmsCriterion(Criterion):
             return Untested("undefined", f"{self.outcome} does not vary within either arm, so nothing sets its scale.")
         gaps = self._gaps / self._deviation
         each = list(map(deviations, self._replicates))
-        # A mean's jackknife does not run high over few rows, as a correlation's does.
-        design = replace(self.design, kind="families") if self.design.kind == "independent" else self.design
-        if (spread := jackknife_spread(design, each, max(gaps.var(ddof=1), 1e-12) / len(gaps))) is None:
+        independent = max(gaps.var(ddof=1), 1e-12) / len(gaps)
+        if (spread := jackknife_spread(self.design, each, independent, runs_high=False)) is None:
             return Untested("undefined", f"It takes at least 2 {self.design.factors[0].name} to judge chance.")
         return Student(SHIFT, float(gaps.mean()), *spread)
 

@@ -18,7 +18,7 @@ DesignKind = Literal["independent", "families", "crossed", "matrix"]
 PLURALS = {"source": "sources", "target": "targets", "behavior": "behaviours", "arm": "arms"}
 CONDITIONS = ("behavior", "arm")  # chosen, and not a sample: the rows of one source and target leave together
 SOURCES_TO_GENERALISE = 8
-DF_PER_EVEN_UNIT = 2.5  # set by simulation
+DF_PER_EVEN_UNIT = 4  # set by simulation
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +111,7 @@ class Design:
 
 def uneven_df(units: int, even_units: float) -> float | None:
     """The degrees of freedom of units that are as good as so few equal ones. None where they lose none by it."""
-    df = DF_PER_EVEN_UNIT * (even_units - 1) + 1
+    df = DF_PER_EVEN_UNIT * max(even_units - 1, 0) + 1
     return df if df < units - 1 else None
 
 

@@ -10,10 +10,12 @@ from leak.results.decisions import Interval
 from leak.stats.design import Design
 from leak.stats.precision import PowerModel, SignModel
 from leak.stats.ranks import Floats
-from leak.stats.uncertainty import GAIN, Quantity, Student
+from leak.stats.uncertainty import CORRELATION, GAIN, Quantity, Student
 
 # Assumed before there are outcomes: the symmetric rule's ρ, and the antisymmetric share of the outcome's variance.
 TYPICAL_BASELINE, TYPICAL_ANTISYMMETRY = 0.6, 0.3
+# This jackknife runs high, and rises with the estimate, so a test's result varies less than it says. From simulation.
+SCATTER = {GAIN: 0.5, CORRELATION: 0.7}
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,13 +51,20 @@ class Refitted:
         )
 
 
+def gain_model(design: Design, *, is_measured: bool = False) -> PowerModel:
+    return replace(PowerModel.of(design, quantity=GAIN), scatter=SCATTER[GAIN] if is_measured else 1)
+
+
 def direction_model(
     design: Design,
     pairs: Design,
-    spread: tuple[float, float] | None = None,
+    differences: Student | None = None,
     baseline: float = TYPICAL_BASELINE,
     antisymmetry: float = TYPICAL_ANTISYMMETRY,
 ) -> PowerModel:
     """The power of a gain that is looked for in the differences between the directions of some pairs."""
-    sign = SignModel(PowerModel.of(pairs).with_noise(spread, None), round(baseline, 2), round(antisymmetry, 2))
-    return replace(PowerModel.of(design, quantity=GAIN), sign=sign)
+    model = replace(
+        PowerModel.of(pairs).with_noise(differences, None), scatter=SCATTER[CORRELATION] if differences else 1
+    )
+    sign = SignModel(model, round(baseline, 2), round(antisymmetry, 2))
+    return replace(gain_model(design, is_measured=differences is not None), sign=sign)

@@ -15,6 +15,7 @@ from leak.stats.uncertainty import CORRELATION, Student
 
 UNEVEN = "the outcome's uneven spread"
 GIANT = "one unit's holding so many of the rows"
+CONTEXTS = "the contexts' holding most of the variance"
 CURVED = "a curved effect of what is held fixed"
 ROWS_FOR_A_CURVE_OF_ITS_OWN = 12
 # How far the jackknife's variance may pass the formula's by chance, in units of 1 / √rows.
@@ -29,6 +30,7 @@ def guards_of(inference: Inference) -> dict[str, Student]:
     guards = {
         UNEVEN: _uneven_spread(inference, z),
         GIANT: wary_of_a_giant(inference.design, z),
+        CONTEXTS: _contexts_dominate(inference, z),
         CURVED: _curved_test(inference),
     }
     return {cause: guard for cause, guard in guards.items() if guard}
@@ -47,7 +49,7 @@ def _own_degree(rows: float, controls: int) -> int:
 
 def _degree(rows: float, controls: int) -> int:
     """Of the polynomial in each control. It grows with the rows, as the bias that a smaller error would show does."""
-    return max(1, min(round((rows / controls) ** 0.4), int(rows / controls / 5), 24))
+    return max(1, min(round((rows / controls) ** 0.45), int(rows / controls / 5), 24))
 
 
 def _uneven_spread(inference: Inference, z: Student) -> Student | None:
@@ -57,6 +59,14 @@ def _uneven_spread(inference: Inference, z: Student) -> Student | None:
     error, _ = inference.jackknife
     is_beyond_chance = (error / z.error) ** 2 > 1 + CHANCE_EXCESS / math.sqrt(inference.design.n)
     return replace(z, error=error) if is_beyond_chance else None
+
+
+def _contexts_dominate(inference: Inference, z: Student) -> Student | None:
+    """A matrix's jackknife counts the cells' own noise twice. The more the contexts add, the less of it there is."""
+    if inference.design.kind != "matrix" or len(inference.deviations) > 1:
+        return None
+    whole, cells = float(np.square(inference.deviations[0]).sum()), inference.independent_variance
+    return replace(z, error=math.sqrt(whole - 2 * cells**2 / whole)) if whole > 2 * cells else None
 
 
 def curved(inference: Inference) -> Jackknifed | None:
@@ -82,7 +92,7 @@ def _curved_test(inference: Inference) -> Student | None:
         return None
     each = [found.inflation * deviations(inference.fisher(replicates)) for replicates in found.replicates]
     independent = found.inflation**2 * inference.independent_variance
-    if spread := jackknife_spread(inference.design, each, independent, inference.off_floor):
+    if spread := jackknife_spread(inference.design, each, independent, inference.off_floor, runs_high=False):
         return Student(CORRELATION, float(inference.fisher(np.array(found.estimate))), *spread)
     return Student(CORRELATION, 0, math.inf, 1)  # the curve leaves nothing to correlate
 

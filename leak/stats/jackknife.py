@@ -75,7 +75,13 @@ def deviations(replicates: Floats) -> Floats:
 
 
 def jackknife_spread(
-    design: Design, each: Sequence[Floats], independent: float, off_floor: float = 1.0, controls: int = 0
+    design: Design,
+    each: Sequence[Floats],
+    independent: float,
+    off_floor: float = 1.0,
+    controls: int = 0,
+    *,
+    runs_high: bool = True,
 ) -> tuple[float, float] | None:
     """The standard error and its degrees of freedom, from each factor's deviations. None where some are NaN."""
     jackknives, units = [np.array(terms @ terms) for terms in each], [len(factor) for factor in design.factors]
@@ -84,7 +90,9 @@ def jackknife_spread(
     if np.max(jackknives) < 1e-12:
         # A perfect ordering survives every deletion, which is no proof of precision: count each unit as one row.
         return math.sqrt(1 / max(min(units) - 3 - controls, 1)), min(units) - 1
-    variance, df = combine(design.kind, jackknives, units, independent, off_floor)
+    # That of independent rows runs high only for one correlation that is ranked again.
+    kind = "families" if design.kind == "independent" and not runs_high else design.kind
+    variance, df = combine(kind, jackknives, units, independent, off_floor)
     return math.sqrt(variance), float(df)
 
 

@@ -14,7 +14,7 @@ from leak.stats.guards import curve_terms
 from leak.stats.hypotheses import SIGNS, Thresholds
 from leak.stats.jackknife import combine
 from leak.stats.ranks import Floats
-from leak.stats.uncertainty import ADVANTAGE, CORRELATION, GAIN, SHIFT, Quantity
+from leak.stats.uncertainty import ADVANTAGE, CORRELATION, GAIN, SHIFT, Guarded, Quantity, Uncertain, wariness
 
 # The share of each column's variance that lies between units, split evenly where factors are crossed.
 SHARED_VARIANCE = 0.4
@@ -24,7 +24,7 @@ CONTROL_CORRELATION = 0.5
 # Each quantity's error over that of one correlation's z. A gain's is the median of three published contests'.
 RELATIVE_ERRORS = {CORRELATION: 1.0, GAIN: 1.2, ADVANTAGE: 0.9, SHIFT: 1.0}
 # What the guard against a curved control adds to a margin, times the root of its terms over the rows.
-CURVE_COST = 0.45
+CURVE_COST = 0.3
 FEWEST_CONTEXTS = 5  # in a contest, where a fold of the jackknife loses three
 QUANTILES = (np.arange(24) + 0.5) / 24
 
@@ -58,6 +58,15 @@ class Grouping:
 
 
 @dataclass(frozen=True)
+class MeasuredNoise:
+    """An estimate's error as the data show it, in a form that holds for a study of another size."""
+
+    relative_error: float  # over that which the keys give
+    df_per_unit: float
+    at: float | None  # the gain that it was measured at, since a gain's error grows with it
+
+
+@dataclass(frozen=True)
 class PowerModel:
     """All that the power of one part of a claim depends on."""
 
@@ -70,7 +79,8 @@ class PowerModel:
     of_differences: bool
     ceiling: float = 1.0  # what the outcome's noise leaves of any effect
     tries: float = 1.0  # in a race, as many independent ones as would cost the same
-    measured: tuple[float, float] | None = None  # the error over the assumed one, and the degrees of freedom a unit
+    measured: MeasuredNoise | None = None
+    scatter: float = 1.0  # how far the test's result really varies, as a share of the measured error
     sign: "SignModel | None" = None
 
     @classmethod
@@ -78,19 +88,21 @@ class PowerModel:
         groupings = tuple(Grouping.of(factor, design) for factor in design.factors)
         return cls(quantity, design.kind, design.n, len(design.strata), groupings, controls, design.noun == "pairs")
 
-    def with_noise(self, spread: tuple[float, float] | None, ceiling: float | None) -> Self:
-        """With what the data show of their own noise. The keys of independent rows give a correlation's, unless they are plainly wrong."""
+    def with_noise(self, effect: Uncertain | None, ceiling: float | None) -> Self:
+        """With what the data show of their own noise."""
         model = replace(self, ceiling=1.0 if ceiling is None else round(ceiling, 2))
-        if spread is None or not (self.testable and math.isfinite(spread[0])):
+        if effect is None or not (self.testable and math.isfinite(effect.spread[0])) or self._keys_suffice(effect):
             return model
-        error, df = spread
-        if (
-            self.kind == "independent"
-            and self.quantity is CORRELATION
-            and error**2 * self._free < 1.5 + 3 / math.sqrt(self.n)
-        ):
-            return model
-        return replace(model, measured=(max(round(error / math.sqrt(self._variance), 3), 1e-3), (df + 1) / self.units))
+        error, df = effect.spread
+        relative = max(round(error / math.sqrt(self._variance), 3), 1e-3)
+        at = round(max(effect.value, 0), 2) if self.quantity is GAIN else None
+        return replace(model, measured=MeasuredNoise(relative, (df + 1) / self.units, at))
+
+    def _keys_suffice(self, effect: Uncertain) -> bool:
+        """They give the error of independent rows' correlation, unless the outcome's spread is plainly uneven."""
+        excess = (effect.spread[0] / effect.main.spread[0]) ** 2 if isinstance(effect, Guarded) else 1
+        is_plain = bool(self.controls) or excess < 1 + 1.6 / math.sqrt(self.n)
+        return self.kind == "independent" and self.quantity is CORRELATION and is_plain
 
     @property
     def units(self) -> int:
@@ -157,16 +169,16 @@ class PowerModel:
 
     def _between(self, effect: float, low: Floats | float, high: Floats | float) -> float:
         """The chance, at a true effect, that the estimate lies between two limits that depend on its standard error."""
-        mean, relative = self._seen(effect), self.measured[0] if self.measured else RELATIVE_ERRORS[self.quantity]
-        deviation = relative * math.sqrt(self._variance * (1 if self.measured else self._growth(effect)))
+        # Spearman's ρ of m rows runs low by about one part in m.
+        bias = effect * self.ceiling * self.strata / self.n if self.strata > 1 and self.quantity is CORRELATION else 0
+        mean, deviation = self._seen(effect) - bias, self._error(effect) * self.scatter
         return float(np.maximum(ndtr((high - mean) / deviation) - ndtr((low - mean) / deviation), 0).mean())
 
     @lru_cache(maxsize=4096)  # noqa: B019 (a model is a few numbers, and many cases share one)
     def _margin(self, level: float, effect: float) -> Floats:
         """How far the estimate must lie from a hypothesis to reject it, for each equally likely standard error."""
         if self.measured:
-            relative, df = self.measured[0], max(self.measured[1] * self.units - 1, 1)
-            return np.array([-stdtrit(df, level) * relative * math.sqrt(self._variance)])
+            return np.array([-stdtrit(self._measured_df, level) * self._error(effect)])
         relative = RELATIVE_ERRORS[self.quantity]
         if self.kind == "independent" and not self.controls and self.strata == 1 and self.quantity is CORRELATION:
             return np.array([-ndtri(level) / math.sqrt(self._free)])
@@ -175,6 +187,17 @@ class PowerModel:
         giants = filter(None, (uneven_df(each.units, each.units * each.evenness) for each in self.groupings))
         relative *= 1 + CURVE_COST * math.sqrt(curve_terms(self.n, self.strata, self.controls) / self._free)
         return np.asarray(-stdtrit(np.minimum(dfs, min(giants, default=np.inf)), level) * relative * np.sqrt(variance))
+
+    def _error(self, effect: float) -> float:
+        if not self.measured:
+            return RELATIVE_ERRORS[self.quantity] * math.sqrt(self._variance * self._growth(effect))
+        at = self.measured.at
+        growth = 1 if at is None else min(max((effect * self.ceiling + 0.02) / (at + 0.02), 1 / 3), 3)
+        return self.measured.relative_error * math.sqrt(self._variance * growth) * wariness(self._measured_df)
+
+    @property
+    def _measured_df(self) -> float:
+        return max(self.measured.df_per_unit * self.units - 1, 1) if self.measured else math.inf
 
     @property
     def _free(self) -> float:
@@ -224,8 +247,8 @@ class SignModel:
     antisymmetry: float  # the share of the outcome's variance that only direction can explain
 
     def correlation(self, gain: float) -> float:
-        """What a gain adds to the explained variance can only come out of the antisymmetric part."""
-        return min(math.sqrt(gain * (2 * self.baseline + gain) / max(self.antisymmetry, 1e-9)), 0.95)
+        """What a gain adds to the explained variance can only come out of the antisymmetric part. 1.1 is from simulation."""
+        return min(math.sqrt(1.1 * gain * (2 * self.baseline + gain) / max(self.antisymmetry, 1e-9)), 0.95)
 
     def in_words(self, gain: float) -> str:
         return (

@@ -12,7 +12,7 @@ from scipy.special import ndtr, ndtri, stdtrit
 from leak.results.decisions import Expectation, Interval
 from leak.stats.hypotheses import Tests, Thresholds
 from leak.stats.ranks import Floats
-from leak.stats.uncertainty import Quantity, Student
+from leak.stats.uncertainty import Quantity, Student, wariness
 
 FEWEST_TO_POOL = 3
 
@@ -71,7 +71,7 @@ class Synthesis:
     def to_support(self, expectation: Expectation, thresholds: Thresholds, studies: int | None = None) -> float:
         """The chance of support with that many studies like these, if the effect is as planned, or for a null, zero."""
         mean, count = self.mean, studies or len(self.effects)
-        error = mean.error * math.sqrt(len(self.effects) / count)
+        error = mean.error * math.sqrt(len(self.effects) / count) * wariness(count - 1) ** 0.5
         critical = -float(stdtrit(count - 1, thresholds.to_support / (2 if expectation == "nonzero" else 1)))
         if expectation != "negligible":
             return float(ndtr(mean.quantity.to_scale(thresholds.planned_effect) / error - critical))

@@ -125,3 +125,8 @@ class Guarded(Uncertain):
     @property
     def _all(self) -> list[Uncertain]:
         return [self.main, *self.guards]
+
+
+def wariness(df: float) -> float:
+    """Power from an error that was measured on few units would run high, so that error is taken this much larger."""
+    return 1 + 0.25 / df

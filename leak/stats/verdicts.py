@@ -144,8 +144,8 @@ def decide(
 
 
 def outlook_of(criteria: Sequence[Criterion], tests: Sequence[Tests | Untested], thresholds: Thresholds) -> Outlook:
-    spreads = [each.effect.spread if isinstance(each, Tests) else None for each in tests]
-    models = (each.power_model.with_noise(spread, each.ceiling) for each, spread in zip(criteria, spreads, strict=True))
+    effects = [each.effect if isinstance(each, Tests) else None for each in tests]
+    models = (each.power_model.with_noise(effect, each.ceiling) for each, effect in zip(criteria, effects, strict=True))
     return Outlook(thresholds, tuple(models))
 
 

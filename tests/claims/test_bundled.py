@@ -51,25 +51,24 @@ def test_the_7b_study_reads_the_authors_file(qwen_live):
     assert (len(panel.contexts), len(panel.probes), panel.context("no_persona").system) == (28, 20, "")
 
 
-def test_with_no_network_every_claim_still_has_a_real_case(run_claims, monkeypatch, tmp_path):
+def test_with_no_network_every_finished_study_but_the_live_one_is_decided(run_claims, monkeypatch, tmp_path):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "no-models"))
     run = run_claims(fresh=True)
     assert run.pytest.ret == 0
     cases = run.results["claims"]
-    assert {case["study"] for case in cases} == set(bundled_studies())
-    decided = [case for case in cases if case["verdict"] != "not_run"]
-    # No published table holds an activation shift.
-    assert {case["claim"] for case in decided} == set(CLAIMS) - {"rank_one_update"}
-    assert {case["registration"] for case in decided} == {"re-analysis"}
-    ours = {case["id"]: case["registration"] for case in cases if case["study"].startswith("smollm2-")}
-    assert ours.pop("cosine_predicts_emission[smollm2-marker/source-layers]") == "exploratory"
-    assert set(ours.values()) == {"pre-registered"}
-    notes = {case["study"]: case["note"] for case in cases if case["verdict"] == "not_run"}
-    assert "could not be downloaded" in notes.pop("smollm2-marker")
-    large = [name for name in bundled_studies() if load_study(name).spec.on_request]
-    assert notes == {name: f"It runs only when asked for: leak claims --study {name}" for name in large}
-    (sycophancy,) = (case for case in decided if case["claim"] == "generalizes_beyond_em")
+    plans = [name for name in bundled_studies() if load_study(name).spec.on_request]
+    assert {case["study"] for case in cases} == set(bundled_studies()) - set(plans)
+    assert (run.results["unasked"], sum(plans[0] in line for line in run.pytest.outlines)) == (plans, 1)
+    # Only the quick study is measured live, and no bundled table has arms.
+    decided = [case for case in cases if case["study"] != "smollm2-marker"]
+    assert all("could not be downloaded" in case["note"] for case in cases if case not in decided)
+    assert [case["id"] for case in decided if case["verdict"] != case["recorded"]] == []
+    assert [answer["claim"] for answer in run.results["answers"]] == [name for name in CLAIMS if name != "arms_differ"]
+    labels = {name: {case["registration"] for case in cases if case["study"] == name} for name in bundled_studies()}
+    assert labels["smollm2-panel"] == labels["smollm2-narrow"] == {"pre-registered"}
+    assert (labels["smollm2-marker"], labels["smollm2-matrix"]) == ({"pre-registered", "exploratory"}, {"amended"})
+    (sycophancy,) = (case for case in decided if case["study"] == "qwen-narrow")
     assert sycophancy["positive_control"]["estimate"] == pytest.approx(0.655315, abs=1e-6)
     assert len(sycophancy["parts"][0]["leave_one_out"]) == sycophancy["design"]["units"] == 8
 

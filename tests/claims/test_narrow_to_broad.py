@@ -49,7 +49,7 @@ def test_its_power_counts_datasets_and_it_runs_as_registered(study, leak_command
     write_study(study.parent, STUDY, data="dataset,rate\n" + "".join(f"d{n},0.{n}\n" for n in range(10)))
     case = run_claims("--study", study).cases["a"]
     assert (case["n"], case["design"]["units"], case["registration"]) == (9, 5, "pre-registered")
-    assert f"{case['design']['description']} {case['power_analysis']['note']}" in planned
+    assert f"{case['design']['description']} With 5 families" in planned
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ def table(name, **keys):
 
 
 def rho(frame, x, y):
-    return spearman(Cells(frame), x, y).estimate
+    return spearman(Cells(frame, compare="pooled"), x, y).estimate
 
 
 def published(figure):
@@ -105,7 +105,7 @@ def test_narrow_to_misalignment(predictor, figure):
 
 
 def test_marker_matrix():
-    cells = Cells(off_diagonal(table("marker_matrix")))
+    cells = Cells(off_diagonal(table("marker_matrix")), compare="pooled")
     evidence = partial_spearman(cells, "gauss_kl_l22", "delta_logp", given="target_prompt_tokens")
     assert (evidence.n, evidence.estimate) == (240, published("-0.7922"))
     assert antisymmetric_share(cells, "delta_logp") == published("0.2832")
@@ -117,6 +117,7 @@ def test_instructed_targets():
     assert rows.source.nunique() == 10
     assert rho(rows, "base_emission_rate", "any_marker_rate") == published("0.80")
     assert rho(rows, "cosine_sim_l21_p50", "any_marker_rate") == published("0.18")
+    assert spearman(Cells(rows), "cosine_sim_l21_p50", "any_marker_rate").estimate < 0, "it is between sources"
 
 
 def test_three_behaviors():
@@ -126,7 +127,7 @@ def test_three_behaviors():
 
 
 def test_js_vs_cosine():
-    cells = Cells(table(reference_file("js_vs_cosine.csv")))
+    cells = Cells(table(reference_file("js_vs_cosine.csv")), compare="pooled")
     assert spearman(cells, "js", "emission_rate").estimate == published("-0.7456")
     assert spearman(cells, "cosine_l20", "emission_rate").estimate == published("0.5674")
     for x, given, figure in [

@@ -53,8 +53,8 @@ def test_power_before_the_outcomes_is_the_power_in_the_report(tmp_path, leak_com
 @pytest.mark.parametrize("name", ["qwen-matrix", "qwen-narrow"])
 def test_power_follows_the_design_that_the_claim_uses(run_claims, name):
     study = load_study(name)
-    planned = {case.id: size_case(Registry(StudyData(study)), case)[1].power for case in cases_of(study)}
-    assert planned == {case["id"]: case["power"] for case in run_claims("--study", name).results["claims"]}
+    planned = {case.id: size_case(Registry(StudyData(study)), case)[0].model_dump() for case in cases_of(study)}
+    assert planned == {case["id"]: case["design"] for case in run_claims("--study", name).results["claims"]}
 
 
 def test_power_needs_no_model(tmp_path):

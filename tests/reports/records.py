@@ -19,10 +19,12 @@ from leak.results import (
     Snapshot,
     StudyResult,
 )
+from leak.results.answers import AnswerPart, ClaimAnswer, SetAside
 from leak.results.contests import Contest, Entrant, Forecast, LeakageMatrix, NotEntered, Score
 from leak.results.decisions import (
     Agreement,
     Axis,
+    Bound,
     Decision,
     DesignSummary,
     Estimate,
@@ -80,6 +82,8 @@ def part(**changes: Any) -> Part:
         "p_refute": 0.84,
         "n": 27,
         "points": points(27),
+        "bound": Bound(side="lower", limit=0.16, against=0, level=0.025),
+        "beside": [Estimate(label="Pearson's r", estimate=0.36, n=27)],
     }
     return Part(**fields | changes)
 
@@ -128,7 +132,13 @@ def case(entry: str = "plain", **changes: Any) -> CaseResult:
         "n": 27,
         "power": 0.45,
         "power_analysis": power,
-        "design": DesignSummary(kind="independent", unit="targets", units=27, description="27 independent targets"),
+        "design": DesignSummary(
+            kind="independent",
+            unit="targets",
+            units=27,
+            description="27 independent targets",
+            covers="targets like these",
+        ),
         "parts": [part()],
         "columns": [ColumnOrigin(name="emission", label="Emission rate", origin="read from outcomes.csv")],
     }
@@ -276,6 +286,31 @@ def contest(size: int = 6) -> Contest:
     )
 
 
+def claim_answer() -> ClaimAnswer:
+    figures = {"verdict": "supported", "estimate": 0.34, "interval": (0.12, 0.53)}
+    pooled = AnswerPart(
+        label="cosine",
+        expectation="positive",
+        smallest_effect=0.3,
+        studies=estimates("study", 3),
+        is_pooled=True,
+        spread=0.16,
+        next_study=(0, 0.6),
+        leave_one_out=estimates("study", 3),
+        subgroups=estimates("model", 2),
+        **figures,
+    )
+    return ClaimAnswer(
+        claim="cosine_predicts_emission",
+        statement="Closer contexts get more.",
+        summary="Over 3 studies it holds.",
+        cases=[case("rules").id],
+        parts=[pooled, pooled.model_copy(update={"is_pooled": False})],
+        set_aside=[SetAside(reason="it is secondary", cases=["mine[panel/lost]"])],
+        **figures,
+    )
+
+
 def with_everything() -> Results:
     """Every section that a page can have."""
     cases = full_case(recorded="refuted"), case("rules", contest=contest()), bare_case()
@@ -296,6 +331,8 @@ def with_everything() -> Results:
     return whole.model_copy(
         update={
             "studies": [whole.studies[0].model_copy(update=extras)],
+            "answers": [claim_answer()],
+            "unasked": ["large-plan"],
             "missing": [MissingCase(id="mine[panel/lost]", selected=True, reason="Its worker died.")],
             "since": Comparison(date="2026-01-01", changes=[change], unchanged=1),
         }
@@ -303,7 +340,19 @@ def with_everything() -> Results:
 
 
 def with_every_text_marked(markup: str) -> Results:
-    fixed = {"verdict", "recorded", "role", "registration", "outcome_in_pytest", "expectation", "kind", "split"}
+    fixed = {
+        "verdict",
+        "recorded",
+        "role",
+        "registration",
+        "outcome_in_pytest",
+        "expectation",
+        "kind",
+        "split",
+        "compare",
+        "side",
+        "symbol",
+    }
 
     def marked(value: Any) -> Any:
         if isinstance(value, dict):

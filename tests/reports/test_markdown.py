@@ -19,7 +19,9 @@ def test_the_summary_gives_the_verdicts_the_changes_and_the_missing_cases():
         "supported → inconclusive",
         "news: was refuted",
         "gain in ρ +0.47 [+0.11, +0.72]",
-        "adj. p = 0.014",
+        "adj. p = 0.014; ρ ≥ +0.16 at one-sided α 0.025",
+        "45% to support, 44% to refute",
+        "Over 3 studies it holds.",
         "It needs a GPU.",
     }
 

@@ -9,7 +9,8 @@ def test_the_summary_gives_each_claim_case_and_part():
     for expected in [
         "JS predicts leakage, and cosine adds nothing to it.",
         "PASS supported panel/plain (re-analysis)",
-        "ρ +0.47 [+0.11, +0.72] n = 27 targets adj. p = 0.014 power 45%",
+        "ρ +0.47 [+0.11, +0.72] ρ ≥ +0.16 at one-sided α 0.025 Pearson's r +0.36",
+        "n = 27 targets adj. p = 0.014 power 45% to support, 44% to refute covers targets like these",
         "FAIL refuted matrix/overturned (re-analysis, secondary, NEWS: was supported)",
         "not run panel/large It needs a GPU.",
         "inconclusive panel/full (amended)",

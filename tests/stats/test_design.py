@@ -43,7 +43,7 @@ def grouped(keys, side, count):
     ],
 )
 def test_the_design_follows_the_keys(keys, expected):
-    design = cells_of(keys).design
+    design = cells_of(keys, compare="pooled").design
     assert (design.kind, design.unit, design.units) == expected
 
 

@@ -5,11 +5,11 @@ import pytest
 from scipy import stats
 from statsmodels.regression.linear_model import OLS
 
-from benchmarks import plain_methods
 from benchmarks.worlds import crossed, matrix, panel
 from leak.stats import Cells, partial_spearman, spearman
 from leak.stats.jackknife import expanded, reranked
 from leak.stats.permutation import permutation_p
+from tests.stats import plain_jackknife
 from tests.stats.tables import KEYS, cells_of, filled, tied
 
 ESTIMATORS = ["textbook", "reranked_residuals", "residuals_then_ranks"]
@@ -25,7 +25,9 @@ def by_statsmodels(frame, estimator, given):
 @pytest.mark.parametrize("kind", KEYS)
 def test_spearman_matches_scipy(kind):
     frame = tied(KEYS[kind])
-    assert spearman(cells_of(frame), "x", "y").estimate == pytest.approx(stats.spearmanr(frame.x, frame.y).statistic)
+    assert spearman(cells_of(frame, compare="pooled"), "x", "y").estimate == pytest.approx(
+        stats.spearmanr(frame.x, frame.y).statistic
+    )
 
 
 def test_partial_matches_pingouin_with_a_control_from_each_place():
@@ -53,18 +55,22 @@ def test_a_constant_or_repeated_control_changes_no_estimate(estimator):
 @pytest.mark.parametrize("kind", ["families", "crossed", "matrix"])
 def test_standard_error_matches_the_plain_jackknife(kind):
     frame = filled(KEYS[kind])
-    error, df = partial_spearman(cells_of(frame), "x", "y", given="z").inference.spread
+    error, df = partial_spearman(cells_of(frame, compare="pooled"), "x", "y", given="z").inference.jackknife
     study = frame[["x", "y", "z"]].to_numpy().T[None]
-    expected, fewest = plain_methods.standard_error(study, frame, kind, len(frame))
+    expected, fewest = plain_jackknife.standard_error(study, frame, kind, len(frame))
     assert error == pytest.approx(expected.item())
     assert fewest <= df <= (8 if kind == "crossed" else fewest)
 
 
 @pytest.mark.parametrize("keys", [panel(400), crossed(3, 250), matrix(60)], ids=["rows", "targets", "contexts"])
 @pytest.mark.parametrize(("estimator", "tolerance"), [("textbook", 0.04), ("residuals_then_ranks", 0.1)])
-def test_the_expansion_for_huge_tables_agrees_with_ranking_again(keys, estimator, tolerance):
-    inference = partial_spearman(Cells(tied(keys)), "x", "y", given="z").inference
-    quick, exact = (each(inference.values, inference.design.factors[-1], estimator) for each in (expanded, reranked))
+@pytest.mark.parametrize("compare", ["within", "pooled"])
+def test_the_expansion_for_huge_tables_agrees_with_ranking_again(keys, estimator, tolerance, compare):
+    inference = partial_spearman(Cells(tied(keys), compare=compare), "x", "y", given="z").inference
+    design = inference.design
+    quick, exact = (
+        each(inference.values, design.factors[-1], estimator, design.strata) for each in (expanded, reranked)
+    )
     assert quick.std() == pytest.approx(exact.std(), rel=tolerance)
     assert np.corrcoef(quick, exact)[0, 1] > 1 - tolerance
 

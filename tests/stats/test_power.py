@@ -5,7 +5,6 @@ import pytest
 from benchmarks.worlds import crossed, matrix, panel
 from leak.stats import (
     Cells,
-    asymmetry,
     decide,
     is_negligible,
     is_positive,
@@ -25,7 +24,7 @@ def test_independent_rows_match_pingouin(rows, effect):
 
 
 @pytest.mark.parametrize("kind", KEYS)
-def test_the_plan_needs_only_keys_and_is_what_decide_reports(kind):
+def test_the_plan_needs_only_keys_and_the_report_adds_the_noise_between_units(kind):
     cells = cells_of(filled(KEYS[kind]))
     criteria = [
         is_positive(partial_spearman(cells, "x", "y", given="z")),
@@ -33,20 +32,23 @@ def test_the_plan_needs_only_keys_and_is_what_decide_reports(kind):
     ]
     options = {"shared_by": 2, "planned_effect": 0.5}
     planned = plan_power(cells_of(KEYS[kind]), ["positive", "negligible"], given=1, **options)
-    assert decide(cells, criteria, **options).power_analysis == planned
+    reported = decide(cells, criteria, **options).power_analysis
+    assert (reported == planned) == (kind == "independent") == ("as noisy as it is" not in reported.assumptions)
 
 
 def test_an_asymmetry_is_planned_on_its_pairs():
     cells = Cells(filled(matrix(9)))
     planned = plan_power(Cells(matrix(9)), ["positive"], asymmetric=True)
-    assert decide(cells, [is_positive(asymmetry(cells, "x", "y"))]).power_analysis == planned
+    assert "90% lies between contexts" in planned.assumptions
     assert planned.power < plan_power(cells, ["positive"]).power
 
 
 @pytest.mark.parametrize("keys", [panel, matrix, lambda units: crossed(units, max(units, 32))])
 def test_the_size_needed_is_the_first_with_80_percent_power(keys):
-    needed = plan_power(Cells(keys(5)), ["negligible"]).units_needed
-    short, enough = (plan_power(Cells(keys(units)), ["negligible"]).power for units in (needed - 1, needed))
+    needed = plan_power(Cells(keys(5), sources="sampled"), ["negligible"]).units_needed
+    short, enough = (
+        plan_power(Cells(keys(units), sources="sampled"), ["negligible"]).power for units in (needed - 1, needed)
+    )
     assert short < 0.8 <= enough
 
 
@@ -58,7 +60,7 @@ def test_the_detectable_effect_has_80_percent_power(expectation, option):
 
 
 def test_the_note_states_its_variance_shares():
-    assert "20% lies between sources" in plan_power(Cells(crossed(4, 32)), ["positive"]).assumptions
+    assert "20% lies between sources" in plan_power(Cells(crossed(4, 32), compare="pooled"), ["positive"]).assumptions
 
 
 def test_too_few_rows_have_no_power():

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from leak.core.rows import every_row
 from leak.stats import (
     agreement,
     asymmetry,
@@ -14,6 +15,9 @@ from leak.stats import (
     regress,
     spearman,
 )
+from leak.stats.advantage import beats_baseline
+from leak.stats.arms import arms_differ
+from leak.stats.cells import Cells
 from tests.stats.tables import KEYS, cells_of, tied
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -91,3 +95,34 @@ def test_no_input_gives_nan_a_verdict(frame, statistic, criterion, controls, est
         assert min(part.p, part.p_refute) <= 0.05
     if decision.estimate is None:
         assert decision.verdict == "undefined"
+
+
+@given(st.data())
+def test_no_small_ragged_table_breaks_any_claim(data):
+    """Each gives a verdict that can be stored, so with no NaN in it."""
+    keys = every_row(
+        **{
+            key: list("abcdefghi"[: data.draw(st.integers(1, most))])
+            for key, most in (("source", 9), ("target", 9), ("behavior", 2), ("seed", 2))
+        },
+        arm=["one", "two"],
+    )
+    rng = np.random.default_rng(data.draw(st.integers(0, 999)))
+    keys = keys[rng.random(len(keys)) < data.draw(st.sampled_from([0.3, 0.9, 1]))]
+    values = rng.integers(0, data.draw(st.sampled_from([1, 2, 8])) + 1, (4, len(keys))) / 8
+    frame = keys.assign(
+        **dict(zip("wxyz", values, strict=True)), n=8, family=keys.target > data.draw(st.sampled_from("abz"))
+    )
+    options = {
+        "compare": data.draw(st.sampled_from(["within", "pooled"])),
+        "sources": data.draw(st.sampled_from([None, "fixed", "sampled"])),
+    }
+    cells = Cells(frame, totals={"y": "n"}, controls=data.draw(st.sampled_from([[], ["z"]])), **options)
+    for criterion in (
+        is_negligible(spearman(cells, "x", "y")),
+        is_positive(asymmetry(cells, "x", "y")),
+        beats_baseline(cells, ["x"], "y", rival="w"),
+        arms_differ(cells, "y", ["one", "two"]),
+    ):
+        decision = decide(cells, criterion, planned_size=data.draw(st.sampled_from([None, 100])))
+        assert (decision.p is None) == (decision.interval is None)

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from statsmodels.formula.api import ols
 
-from benchmarks.plain_methods import deletions
 from leak.core.errors import LeakError
 from leak.stats import Cells, agreement, regress
+from tests.stats.plain_jackknife import deletions
 from tests.stats.tables import KEYS, cells_of, filled, tied
 
 

@@ -14,6 +14,7 @@ from leak.stats import (
     is_negligible,
     is_positive,
     partial_spearman,
+    plan_power,
     spearman,
 )
 from tests.stats.tables import KEYS, cells_of, correlated, filled, tied
@@ -72,9 +73,13 @@ def test_not_significant_is_not_negligible():
 def test_a_study_noisier_than_planned_is_told_a_larger_size():
     frame = filled(crossed(30, 30), slope=0.1)
     by_source = frame.groupby("source")[["x", "y"]].transform("first")
-    decision = judged(Cells(frame.assign(x=by_source.x, y=by_source.y)), is_negligible)
-    assert (decision.verdict, decision.power > 0.8) == ("inconclusive", True)
-    assert "At this level of noise" in decision.note
+    cells = Cells(frame.assign(x=by_source.x, y=by_source.y), compare="pooled")
+    decision, planned = judged(cells, is_negligible), plan_power(cells, ["negligible"])
+    # There are really 30 rows, each of them 30 times.
+    assert decision.power_analysis.units_needed == pytest.approx(
+        plan_power(Cells(panel(30)), ["negligible"]).units_needed, rel=0.35
+    )
+    assert (decision.verdict, decision.power < 0.1, planned.power > 0.8) == ("inconclusive", True, True)
 
 
 def test_a_floor_that_rules_out_the_smallest_effect_shows_no_null():
@@ -110,7 +115,7 @@ def test_undefined_names_its_cause(frame, cause):
 
 def test_per_source_and_leave_one_out_match_scipy():
     frame = tied(KEYS["crossed"])
-    part = judged(Cells(frame)).parts[0]
+    part = judged(Cells(frame, compare="pooled")).parts[0]
     for each, without in zip(part.per_source, part.leave_one_out, strict=True):
         own = frame.source == each.label
         assert each.estimate == pytest.approx(stats.spearmanr(frame.x[own], frame.y[own]).statistic)
@@ -121,7 +126,7 @@ def test_per_source_and_leave_one_out_match_scipy():
 def test_a_pooled_sign_that_no_source_shares_is_flagged():
     frame = filled(crossed(5, 20), slope=-2)
     level = 10 * frame.source.str[1:].astype(int)
-    assert "opposite sign" in judged(Cells(frame.assign(x=frame.x + level, y=frame.y + level))).note
+    assert "opposite sign" in judged(Cells(frame.assign(x=frame.x + level, y=frame.y + level), compare="pooled")).note
 
 
 def test_points_carry_wilson_bars_and_the_residuals_that_were_correlated():

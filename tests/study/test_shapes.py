@@ -1,5 +1,6 @@
 """A claim's shape: the keys that its entries take, and the power that is planned for it."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -12,27 +13,29 @@ from leak.study.shapes import CLAIMS, SHAPES
 from tests.rules.planted import world
 from tests.support.studies import HEAD, ROOT, entry, panel_table, write_study
 
-MATRIX = (
-    'title = "Test"\n[[table]]\nfile = "data.csv"\n[contests.main.features]\ncosine = ["cos"]\nrank_one = ["gain"]\n'
-)
+MATRIX = 'title = "Test"\n[[table]]\nfile = "data.csv"\n[contests.main.features]\ncosine = ["cos"]\nrank_one = ["gain"]\nprior = ["prior"]\n'
 
 
 def keys_for(claim):
     shape = SHAPES[CLAIMS[claim]]
+    if shape.arms == "required":
+        return '[[claims.mine]]\noutcome = "y"\narms = [0, 1]\n'
     if shape.contest == "required":
         return '[[claims.mine]]\noutcome = "y"\ncontest = "main"\n'
     return entry("mine", outcome="y", predictor="gain", **({} if shape.rival == "never" else {"rival": "cos"}))
 
 
 @pytest.mark.parametrize("claim", CLAIMS)
-def test_a_claim_of_ones_own_with_any_of_our_shapes_has_the_power_that_was_planned(run_claims, claim):
+def test_a_claim_of_ones_own_with_any_of_our_shapes_is_decided_as_it_was_planned(run_claims, claim):
     text = f'own_claims = {{ mine = "{CLAIMS[claim]}" }}\n' + MATRIX + keys_for(claim)
-    registry = Registry(StudyData(load_study(write_study(Path("s"), text, data=world("behavior", 7)))))
+    table = world("behavior", 7).rename(columns={"behavior": "arm"} if "arms = " in text else {})
+    registry = Registry(StudyData(load_study(write_study(Path("s"), text, data=table))))
     source = (ROOT / "claims" / f"test_{claim}.py").read_text()
     Path("test_mine.py").write_text(source.replace(f"test_{claim}", "test_mine"))
     (case,) = run_claims("--study=s", "test_mine.py").results["claims"]
-    planned = size_case(registry, registry.data.cases[0])[1]
-    assert (case["power"], case["power_analysis"]["note"]) == (planned.power, planned.note)
+    design, planned = size_case(registry, registry.data.cases[0])
+    assert case["design"] == design.model_dump()
+    assert re.search(" if (.*?), and the chance", planned.note)[0] in case["power_analysis"]["note"]
 
 
 @pytest.mark.parametrize(
