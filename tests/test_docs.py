@@ -104,3 +104,10 @@ def test_every_link_and_path_leads_somewhere():
         paths = re.findall(r"`((?:leak|fixtures|reports|tests|benchmarks)/[\w./]*)`", text)
         broken += [(page.name, path) for path in paths if not (ROOT / path).exists()]
     assert broken == []
+
+
+def test_the_general_claims(run_claims, tmp_path):
+    table = panel_table().eval("base_rate = logp > 0").astype({"base_rate": float})
+    both = pd.concat([table.assign(arm="plain"), table.assign(arm="contrastive", rate=table.rate**3)])
+    study = write_study(tmp_path / "mine", HEAD + "".join(examples("docs/general-claims.md", "toml")), data=both)
+    assert [answer["verdict"] for answer in run_claims("--study", study).results["answers"]] == ["supported"] * 3
