@@ -12,7 +12,7 @@ from leak.core.wording import counted as counted
 from leak.core.wording import listed as listed
 from leak.core.wording import signed as signed
 from leak.results import CaseResult, Results
-from leak.results.decisions import Decision, Part, Verdict
+from leak.results.decisions import Bound, Decision, Part, Verdict
 
 
 class VerdictWording(NamedTuple):
@@ -96,14 +96,18 @@ def power_to_refute(decision: Decision) -> str:
 def chances(decision: Decision) -> str:
     """Both, since a refutation beside the chance of support alone would look like luck."""
     support = "" if decision.power is None else f"{percent(decision.power)} to support"
-    return ", ".join(filter(None, [support, power_to_refute(decision)]))
+    return ", ".join(filter(None, [support, power_to_refute(decision)])) + " once complete" * bool(
+        support and decision.interim
+    )
 
 
 def deciding_bound(part: Part) -> str:
-    if (bound := part.bound) is None:
-        return ""
+    return bound_in_words(part.bound, part.symbol) if part.bound else ""
+
+
+def bound_in_words(bound: Bound, symbol: str) -> str:
     places = 2 if abs(bound.limit - bound.against) >= 0.01 else 3
-    limit = f"{bound.of or part.symbol} {'≥' if bound.side == 'lower' else '≤'} {signed(bound.limit, places)}"
+    limit = f"{bound.of or symbol} {'≥' if bound.side == 'lower' else '≤'} {signed(bound.limit, places)}"
     against = f", against {signed(bound.against, places)}" * bool(bound.against)
     return f"{limit} at one-sided α {bound.level:.2g}{against}"
 

@@ -62,6 +62,11 @@ DESIGNS = [
     ),
     Correlation("6 × 23, pooled", NULL, World(crossed(6, 23), {"source": 0.1, "target": 0.3}), options=POOLED),
     Correlation("30 × 6", EFFECT, World(crossed(30, 6), {"source": 0.4, "target": 0.1})),
+    Correlation(
+        "40 sources with 3 targets of their own",
+        EFFECT,
+        World(panel(120).assign(source=np.arange(120) // 3), {"source": 0.3}),
+    ),
     Correlation("8 × 30, rivals correlated 0.8", SUBSUMES, World(crossed(8, 30), BOTH, rival=0.8), 0.5),
     Correlation("16 × 16", EFFECT, World(matrix(16), BOTH | {"pair": 0.2})),
     Correlation(
@@ -223,7 +228,7 @@ FRESH = [
     *(Answers(studies, 0.12, sizes=(25, 200)) for studies in (2, 3, 5, 7)),
     Answers(4, 0.06, "negligible", (90, 250)),
 ]
-SEARCHES = [DESIGNS[0], DESIGNS[6], DESIGNS[9], DESIGNS[16]]
+SEARCHES = [DESIGNS[0], DESIGNS[6], DESIGNS[9], DESIGNS[17]]
 TABLES = {
     "designs": DESIGNS,
     "traps": TRAPS,

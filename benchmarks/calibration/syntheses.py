@@ -11,7 +11,7 @@ from benchmarks.worlds import panel
 from leak.results import CaseResult
 from leak.results.answers import Basis, Estimand
 from leak.results.decisions import Expectation, Part
-from leak.run.pooling import PartPool, StudyEffect
+from leak.run.pooling import Contribution, PartPool, StudyEffect
 from leak.stats import spearman
 from leak.stats.correlation_criteria import CorrelationCriterion
 from leak.stats.hypotheses import Thresholds
@@ -81,6 +81,6 @@ def _bank(
             case = CaseResult.model_construct(
                 study=str(number), registration="pre-registered", n=len(keys), basis=basis
             )
-            held.append((case, part, ESTIMAND))
+            held.append(Contribution(case, part, ESTIMAND))
         bank.append((StudyEffect(held), truth))
     return bank

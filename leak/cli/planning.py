@@ -34,6 +34,9 @@ def register_study(name: str, reason: str | None, tests: Sequence[Path] = ()) ->
     registry, code = _checked(name, tests)
     study, changed = registry.study, registry.register(reason)
     print(registration_note(study))
+    for case in registry.data.cases:
+        for each in (each for each in registry.status(case).amendments if each.date is None):
+            print(f"{case.id} shows as amended: {each.difference}. {each.reason}")
     if not changed:
         print("Nothing has changed since.")
         return

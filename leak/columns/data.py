@@ -3,8 +3,9 @@
 from functools import cache, partial
 
 from leak.columns.rows import Rows
-from leak.columns.selection import Selection
+from leak.columns.selection import Growth, Selection
 from leak.columns.study_columns import State, StudyColumns
+from leak.core.errors import NoSuchRows
 from leak.core.names import normalize_name
 from leak.core.rows import SIDES
 from leak.results.decisions import Direction
@@ -29,8 +30,7 @@ class StudyData:
         for name in entry.racers:
             kind, stated = self.columns.spec(name).kind, entry.directions.get(name)
             usual: Direction = "positive" if (kind or case.shape.kind) == "similarity" else "negative"
-            # In a race, one direction cannot be meant for both a similarity and a distance.
-            directions[name] = stated or (usual if kind and entry.other_predictors else entry.direction or usual)
+            directions[name] = stated or entry.direction or usual
         direction = entry.direction if entry.arms else directions.get(entry.predictor, entry.direction or "positive")
         return entry.model_copy(update={"direction": direction, "directions": directions})
 
@@ -48,6 +48,20 @@ class StudyData:
             else:
                 self._selections[key] = self.select(self.entry(case, variant))
         return self._selections[key]
+
+    def growth(self, case: Case) -> Growth:
+        entry = self.entry(case)
+        where = {name: rule for name, rule in entry.where.items() if not self.columns.is_measured(name)}
+        try:
+            return (
+                self.selection(case) if where == entry.where else self.select(entry.model_copy(update={"where": where}))
+            ).growth
+        except NoSuchRows:
+            return Growth(0, "")
+
+    def is_trained_here(self, case: Case) -> bool:
+        outcomes = self.study.spec.outcomes
+        return outcomes is not None and self.columns.is_in(outcomes.file, case.entry.outcome)
 
     def select(self, entry: Entry, named_as: Entry | None = None) -> Selection:
         """The rows of any entry. The outcome's table sets them, and before there is one, the predictor's stand in."""

@@ -3,26 +3,35 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from math import nan
-from typing import Any, Literal
+from math import floor, nan
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from leak.columns.rows import Rows
 from leak.columns.study_columns import State, StudyColumns
-from leak.core.errors import LeakError
+from leak.core.errors import LeakError, NoSuchRows
+from leak.core.hashing import digest
 from leak.core.names import normalize_name, suggestion
-from leak.core.rows import ROW_KEYS
+from leak.core.rows import KEYS, ROW_KEYS
 from leak.results import LeftOut
 from leak.rules.comparison import HELD_OUT
 from leak.rules.terms import with_distances_to_default
 from leak.stats.cells import Cells
 from leak.stats.ranks import Mask
 from leak.study.entries import Condition, Entry, Value
+from leak.tables.columns import normalized_keys
 from leak.tables.join import one_spelling
 
 Reasons = Iterator[tuple[str, "pd.Series[bool]"]]  # why to leave out some rows, and which
+
+
+class Growth(NamedTuple):
+    """How far an entry's rows have come. Before there are outcomes, every row counts."""
+
+    size: int  # in cells; one that has half of its fine-tune's seeds, or one of two arms that are compared, is half
+    rows: str  # their hash
 
 
 def family_columns(columns: StudyColumns, entry: Entry) -> list[str]:
@@ -69,6 +78,20 @@ class Selection:
         """The complete rows with the regression's axes too, so that a blank in an axis cannot move the verdict."""
         axes = {name: self._rows.numbers(name) if self._is_known(name) else nan for name in self._entry.axes}
         return self._as_cells(self._frame.assign(**axes)[self._kept])
+
+    @cached_property
+    def growth(self) -> Growth:
+        """A measured column can be had at any time, so it plays no part."""
+        read = [column for name, column in self._values.items() if not self._columns.is_measured(name)]
+        has_values = self._wanted & np.all([column.notna() for column in read], axis=0)
+        keys = self._rows.keys[self._wanted]
+        runs = [key for key in KEYS if key in keys and key != "target"]
+        seeds = (
+            keys.assign(all="").groupby(["all", *runs]).seed.transform("nunique").to_numpy() if "seed" in keys else 1
+        )
+        cells = np.sum(has_values[self._wanted] / seeds) / (len(self._entry.arms) or 1)
+        rows = sorted(normalized_keys(self._rows.keys[has_values], self._rows.keys.columns))
+        return Growth(floor(cells + 1e-9), digest(rows))
 
     @cached_property
     def left_out(self) -> list[LeftOut]:
@@ -167,7 +190,8 @@ class Selection:
         if entry.arms:
             if "arm" not in keys:
                 raise LeakError(
-                    f'arms: the table of {entry.outcome} has no column called arm; name it in its [[table]], as in arm = "condition"'
+                    f"arms: the table of {entry.outcome} has no column called arm; "
+                    'name it in its [[table]], as in arm = "condition"'
                 )
             yield from self._failing("arm", Condition(among=list(entry.arms)))
         if entry.exclude:
@@ -201,5 +225,5 @@ class Selection:
         for value in values:
             if not (normalized == normalize_name(str(value))).any():
                 present = set(self._rows.labels(name).dropna())
-                raise LeakError(f"no row has {name} = {value!r}; {suggestion(str(value), present)}")
+                raise NoSuchRows(f"no row has {name} = {value!r}; {suggestion(str(value), present)}")
         return normalized.isin([normalize_name(str(value)) for value in values])

@@ -108,9 +108,8 @@ class MeasuredColumns:
         self.recipes = {normalize_name(name): recipe for name, recipe in study.spec.measured_predictors.items()}
         self.measured: dict[str, Measured] = {}
         self._study = study
-        self.stored = StoredPredictors(
-            study, study.companion("predictors").with_suffix(".json.gz"), f"run: leak predictors {study.path}"
-        )
+        remedy = f"run: leak predictors {study.path}" + " --tests FILE.py" * bool(study.spec.own_predictors)
+        self.stored = StoredPredictors(study, study.companion("predictors").with_suffix(".json.gz"), remedy)
         self._columns: dict[tuple[str, bool], Column] = {}
 
     def measure(self, names: Iterable[str], measurer: Measurer) -> None:

@@ -6,9 +6,12 @@ from dataclasses import replace
 from enum import Enum, auto
 from functools import cache
 
+import numpy as np
+import pandas as pd
+
 from leak.columns.sources import MeasuredColumns, ReadColumns
 from leak.core.errors import LeakError
-from leak.core.hashing import text_digest
+from leak.core.hashing import digest, text_digest
 from leak.core.names import normalize_name, suggestion
 from leak.core.rows import ROW_KEYS, SIDES
 from leak.outcomes.columns import value_columns
@@ -16,7 +19,7 @@ from leak.predictors.base import BaseRecipe
 from leak.predictors.measure import Measured, Measurer
 from leak.results import ColumnOrigin
 from leak.study.load import Study
-from leak.tables.columns import Column, ColumnSpec
+from leak.tables.columns import Column, ColumnSpec, normalize_names
 from leak.tables.join import Joiner
 from leak.tables.values import ColumnValues
 
@@ -57,7 +60,7 @@ class StudyColumns:
         }
         self._keys |= {key: key for key in ROW_KEYS}
         self._read_pieces, self._read_state = cache(self._find_pieces), cache(self._find_state)
-        self._file_digest = cache(text_digest)
+        self.likenesses = cache(self._likenesses)
         self._values = cache(
             lambda name, file: ColumnValues(each for each in self.pieces(name) if file in (None, each.file))
         )
@@ -119,9 +122,16 @@ class StudyColumns:
             return []
         return sorted({piece.file for piece in self.pieces(name) if piece.file})
 
-    def table_digests(self, name: str) -> list[str]:
-        """The hashes of the files that a column is read from, by which another study on the same table is known."""
-        return [self._file_digest(self.study.folder / file) for file in self.files(name) if file in self.read.tables]
+    def _likenesses(self, name: str) -> list[str]:
+        """Hashes by which a copy of a column is known: of its files, and of its values in any unit or naming."""
+        if not (files := [self.study.folder / file for file in self.files(name) if file in self.read.tables]):
+            return []
+        pieces = self.pieces(name)
+        values = pd.concat([piece.numbers for piece in pieces], ignore_index=True).replace([np.inf, -np.inf], np.nan)
+        keys = pd.concat([piece.keys.apply(normalize_names) for piece in pieces], ignore_index=True)
+        standard = ((values - values.mean()) / (values.std() or 1)).round(4).fillna(0) + 0.0
+        orders = keys.index, keys.sort_values(sorted(keys.columns)).index
+        return [*map(text_digest, files), *(digest(standard[order].tolist()) for order in orders)]
 
     def origin(self, name: str) -> ColumnOrigin:
         spec, measured = self.spec(name), self.measured(name)
@@ -150,11 +160,12 @@ class StudyColumns:
         if self.key_named(name):
             return State.KNOWN
         spec = self.spec(name)
-        parts = map(normalize_name, spec.seeds or [spec.count or name])
+        parts = list(map(normalize_name, spec.seeds or [spec.count or name]))
         pieces = [piece for part in parts for piece in self.read.found(part)]
         if not (all(piece.is_blank for piece in pieces) if pieces else self.read.missing_files):
             return State.KNOWN
-        return State.BLANK if self.read.found(name) else State.ABSENT
+        needed = [*parts, normalize_name(spec.total)] if spec.count and spec.total else parts
+        return State.BLANK if all(map(self.read.found, needed)) else State.ABSENT
 
     def _find_pieces(self, name: str) -> list[Column]:
         spec = self.spec(name)

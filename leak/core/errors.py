@@ -12,6 +12,10 @@ class Unavailable(LeakError):
     """Hardware or data that a case needs is absent. The message says how to get it."""
 
 
+class NoSuchRows(LeakError):
+    """An entry names a value that no row has. While a table is growing, those rows may be still to come."""
+
+
 def in_one_line(error: LeakError | OSError) -> str:
     return f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
 
@@ -24,4 +28,4 @@ def error_context(prefix: str) -> Iterator[None]:
     except Unavailable:
         raise
     except LeakError as error:
-        raise LeakError(f"{prefix}{error}") from error.__cause__
+        raise (NoSuchRows if isinstance(error, NoSuchRows) else LeakError)(f"{prefix}{error}") from error.__cause__

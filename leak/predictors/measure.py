@@ -67,7 +67,7 @@ class Measurer:
     def __init__(
         self, progress: Progress | None = None, require_gpu: bool = False, scratch: Path | None = None
     ) -> None:
-        """With `scratch`, an empty folder, stored predictors are measured again, and nothing in the cache is believed."""
+        """With `scratch`, an empty folder, stored predictors are measured again, with that as their cache."""
         self._scratch, self._is_afresh = scratch, False
         self._progress: Progress = progress or (lambda *_: None)
         self._loader = ModelLoader(self._progress, require_gpu)

@@ -64,6 +64,11 @@ class StoredPredictors:
     def __contains__(self, name: str) -> bool:
         return name in self._columns
 
+    @property
+    def revisions(self) -> list[str]:
+        """Of the model that they were measured on."""
+        return sorted({column.provenance.revision for column in self._columns.values()})
+
     def refuse_if_stale(self, name: str, recipe: BaseRecipe) -> None:
         if name in self and (changed := list(self._changes(self._columns[name], recipe))):
             self._refuse(name, changed)
@@ -83,15 +88,14 @@ class StoredPredictors:
         both = stored.frame.merge(again.frame, on=keys, how="outer")
         old, new = both[both.source != both.target][["value_x", "value_y"]].to_numpy().T
         if blanks := int((np.isfinite(old) != np.isfinite(new)).sum()):
-            raise LeakError(
-                f"{name} was measured again, and {blanks} values are blank in only one of it and {self.path}"
-            )
+            raise LeakError(f"{name} was measured again, and differs from {self.path} in {blanks} blanks")
         old, new = old[np.isfinite(old)], new[np.isfinite(old)]
         allowed = ROUNDING.get(self._columns[name].provenance.dtype, ROUNDING_IN_16_BITS)
         if len(old) and (gap := math.sqrt(np.mean((new - old) ** 2))) > allowed * old.std() + 1e-6 * np.abs(old).max():
             raise LeakError(
                 f"{name} was measured again, and differs from {self.path} by {gap:.3g} on average, where its spread is "
-                f"{old.std():.3g} and rounding explains {allowed:.0%} of that. If the new values are right, {self._remedy}"
+                f"{old.std():.3g} and rounding explains {allowed:.0%} of that. "
+                f"If the new values are right, {self._remedy}"
             )
 
     def write(self, recipes: Mapping[str, BaseRecipe], measured: Mapping[str, Measured]) -> list[str]:
@@ -149,7 +153,7 @@ class StoredPredictors:
         }
 
     @cached_property
-    def _revisions(self) -> list[str]:
+    def _revisions_now(self) -> list[str]:
         model = self._study.model
         if model and model.revision and is_pinned(model):
             return [model.revision]
@@ -158,14 +162,19 @@ class StoredPredictors:
     def _changes(self, column: StoredColumn, recipe: BaseRecipe) -> Iterator[str]:
         model, made, now = self._study.model, column.provenance, self._made_from(recipe)
         # A model that is not on this machine is known by its name alone.
-        if made.revision not in self._revisions if self._revisions else not (model and model.name == made.model):
+        if (
+            made.revision not in self._revisions_now
+            if self._revisions_now
+            else not (model and model.name == made.model)
+        ):
             yield "the model"
         yield from (key for key in now | column.made_from if now.get(key) != column.made_from.get(key))
         yield from changed_files(column.files, self._study.folder)
 
     def _refuse(self, name: str, changed: list[str]) -> None:
         raise LeakError(
-            f"{name} in {self.path.name} is stale: {listed(changed)} changed after it was measured. Undo that, or {self._remedy}"
+            f"{name} in {self.path.name} is stale: {listed(changed)} changed after it was measured. "
+            f"Undo that, or {self._remedy}"
         )
 
 

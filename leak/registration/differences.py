@@ -16,6 +16,7 @@ from leak.registration.freeze import (
     FILE,
     FINE_TUNES,
     MODEL_FILES,
+    ROWS_USED,
     TABLE,
     VALUES,
 )
@@ -28,7 +29,7 @@ _PLACES = {
     MODEL_FILES: ("model.name", "model.revision", "outcomes.model.name", "outcomes.model.revision"),
     FINE_TUNES: ("outcomes.trained",),
 }
-_NOT_ALWAYS_AT_HAND = (MODEL_FILES, FINE_TUNES, CODE, CRITERIA, FILE, FAMILIES)  # keys, or their starts
+_NOT_ALWAYS_AT_HAND = (MODEL_FILES, FINE_TUNES, CODE, CRITERIA, FILE, FAMILIES, ROWS_USED)  # keys, or their starts
 
 
 def differences(before: FrozenCase | None, after: FrozenCase) -> list[str]:
@@ -48,6 +49,8 @@ def spelt_like(before: FrozenCase, now: FrozenCase, revisions: Sequence[str], mi
     `revisions` are the names of the model on this machine, and `missing` the tables that are not there.
     """
     plan, inputs, sketches = dict(now.plan), dict(now.inputs), dict(now.sketches)
+    if "planned_size" not in before.plan and plan.get("planned_size") == before.planned_size:
+        plan.pop("planned_size", None)
     for key, sketch in before.sketches.items():
         if key in sketches and sketch.matches(sketches[key]):
             inputs[key], sketches[key] = before.inputs[key], sketch

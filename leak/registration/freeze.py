@@ -23,6 +23,7 @@ TABLE, VALUES = "table ", "the values of "
 MODEL_FILES, FINE_TUNES = "the model's files", "the fine-tunes' files"
 CODE, OWN_CODE, REPLACED_CODE = "the code of ", "the code of its test", "the built-in test's code"
 CRITERIA, FILE, FAMILIES = "what its test decides on", "the file ", "the columns of families"
+ROWS_USED = "the rows that it uses"
 _COLUMN_NAMES = {"outcome", "predictor", "rival", "controls", "cluster", "axes", "other_predictors"}
 _UNORDERED = {
     "among",
@@ -43,7 +44,7 @@ class Freezer:
     """What freezes a study's cases. Whatever they share is worked out once."""
 
     def __init__(self, data: StudyData) -> None:
-        self._data, self._columns, self._study = data, data.columns, data.study
+        self.data, self._columns, self._study = data, data.columns, data.study
         self.plan, self.inputs = cache(self._plan), cache(self._inputs)
 
     def freeze(self, case: Case, revisions: Sequence[str], methods: int) -> FrozenCase:
@@ -77,7 +78,7 @@ class Freezer:
         return {f"{prefix}{PurePosixPath(file).with_suffix('')}": file for file in sorted(files)}
 
     def _plan(self, case: Case) -> FrozenInputs:
-        spec, entry = self._study.spec, self._data.entry(case)
+        spec, entry = self._study.spec, self.data.entry(case)
         plan = dict(
             flattened("", _content(entry, without=WORDING | (set() if entry.other_predictors else {"directions"})))
         )

@@ -8,14 +8,14 @@ from functools import cached_property
 from itertools import pairwise
 
 from leak.columns.data import StudyData
-from leak.columns.study_columns import State
 from leak.core.cache import Cache, cache_key
-from leak.core.errors import LeakError, Unavailable
+from leak.core.errors import LeakError, NoSuchRows, Unavailable
 from leak.engine.source import revisions_on_machine
 from leak.outcomes.earlier import was_evaluated
 from leak.predictors.own import OwnRecipe
-from leak.registration.differences import differences, spelt_like, with_keys_of
+from leak.registration.differences import differences, spelt_like
 from leak.registration.freeze import CODE, OWN_CODE, REPLACED_CODE, TABLE, Freezer, values_key
+from leak.registration.growth import as_far_as_it_has_come
 from leak.registration.upgrades import FIRST_METHODS, METHODS, changed_methods, changed_verdict
 from leak.results import Amendment, Status
 from leak.results.decisions import Decision
@@ -117,9 +117,19 @@ class Registry:
     def planned_size(self, case: Case) -> int | None:
         """The cells that the case must have to be decided in full. `leak outcomes` writes its table whole."""
         frozen = self._last.get(case.key)
-        if case.entry.planned_size or frozen is None or self._is_trained_here(case):
+        if case.entry.planned_size or frozen is None or self.data.is_trained_here(case):
             return case.entry.planned_size
-        return frozen.planned_size if _selects_alike(frozen.plan, self.freezer.plan(case)) else None
+        return frozen.planned_size
+
+    @contextmanager
+    def while_growing(self, case: Case) -> Iterator[None]:
+        """Rows that an entry names and its table lacks are a mistake, unless the case is short of its planned size."""
+        try:
+            yield
+        except NoSuchRows as error:
+            if case not in self._short:
+                raise
+            raise Unavailable(f"It is waiting for more rows: {error}") from None
 
     def still_to_come(self, case: Case) -> list[str]:
         """The tables or columns that the case must wait for. A blank column that nobody promised is just blank."""
@@ -144,6 +154,17 @@ class Registry:
 
     def _has_first_methods(self, case: Case) -> bool:
         return self._methods(case) == FIRST_METHODS
+
+    @cached_property
+    def _short(self) -> set[Case]:
+        """The cases that are growing towards a planned size. Rows that were known at registration are all there."""
+
+        def is_short(case: Case, planned: int) -> bool:
+            if self.data.columns.state(case.entry.outcome).is_awaited:
+                return bool(case.entry.planned_size)
+            return self.data.growth(case).size < planned
+
+        return {case for case in self.data.cases if (planned := self.planned_size(case)) and is_short(case, planned)}
 
     @cached_property
     def _first_primary(self) -> Counter[str]:
@@ -190,39 +211,18 @@ class Registry:
 
     def _frozen(self, case: Case) -> FrozenCase:
         if self.study.model and not self._revisions:  # it may be downloaded during the run
-            self._revisions = revisions_on_machine(self.study.model, self.study.folder)
+            on_machine = revisions_on_machine(self.study.model, self.study.folder)
+            self._revisions = on_machine or self.data.columns.recipes.stored.revisions
         now, before = self.freezer.freeze(case, self._revisions, self._methods(case)), self._last.get(case.key)
         now = self._with_code(now, case, before)
-        now = self._as_far_as_it_has_come(now, case, before or FrozenCase(plan={}, inputs={}, outcomes_existed=False))
+        earlier = before or FrozenCase(plan={}, inputs={}, outcomes_existed=False)
+        now = as_far_as_it_has_come(
+            self.freezer, case, now, earlier, is_short=case in self._short, study_is_short=bool(self._short)
+        )
         if before is None:
             return now
-        if _selects_alike(before.plan, now.plan):
-            now = now.model_copy(update={"planned_size": before.planned_size})
+        now = now.model_copy(update={"planned_size": before.planned_size})
         return spelt_like(before, now, self._revisions, self.data.columns.read.missing_files)
-
-    def _as_far_as_it_has_come(self, now: FrozenCase, case: Case, before: FrozenCase) -> FrozenCase:
-        """While more values are to come, those that are sealed stay as they were, and new ones are sealed row by row."""
-        columns, inputs, sketches = self.data.columns, dict(now.inputs), dict(now.sketches)
-        early: dict[str, list[str]] = {}
-        absent = [key for file in columns.read.missing_files if (key := TABLE + file) in before.inputs]
-        inputs |= {key: now.other_tables[key] for key in absent if key in now.other_tables}
-        for name in self.freezer.columns_of(case, now.methods):
-            key = values_key(name)
-            parts = self.freezer.files_by_key(name) if columns.files(name) and key not in before.inputs else {}
-            is_partial = parts and (
-                absent or self._is_short(case) or any(each.is_blank for each in columns.pieces(name))
-            )
-            if is_partial or (absent and key in before.inputs):
-                inputs, sketches = (
-                    with_keys_of(before.inputs, inputs, [key]),
-                    with_keys_of(before.sketches, sketches, [key]),
-                )
-            if key not in before.inputs:
-                early |= {part: rows for part, rows in before.early_rows.items() if part.startswith(f"{key} in ")}
-            early |= {
-                part: columns.values(name, file).rows for part, file in parts.items() if is_partial or part in early
-            }
-        return now.model_copy(update={"inputs": inputs, "sketches": sketches, "early_rows": early})
 
     def _with_code(self, frozen: FrozenCase, case: Case, before: FrozenCase | None) -> FrozenCase:
         plan, inputs, test = dict(frozen.plan), frozen.inputs | self._seen.get(case, {}), f"test_{case.claim}"
@@ -235,35 +235,27 @@ class Registry:
                 inputs[CODE + recipe.function] = self._code[recipe.function]
         return frozen.model_copy(update={"plan": plan, "inputs": inputs})
 
-    def _is_trained_here(self, case: Case) -> bool:
-        outcomes = self.study.spec.outcomes
-        return outcomes is not None and self.data.columns.is_in(outcomes.file, case.entry.outcome)
-
     def _was_trained_first(self, case: Case) -> bool:
         """Whether its table was made before the registration, and was somewhere else at the time."""
-        table = self.data.columns.read.outcome_table if self._is_trained_here(case) else None
+        table = self.data.columns.read.outcome_table if self.data.is_trained_here(case) else None
         return bool(table and table.provenance and table.provenance.date < self._versions[0].date)
 
     def _as_registered(self, case: Case) -> FrozenCase:
         frozen = self._frozen(case)
-        if not frozen.outcomes_existed and frozen.planned_size is None and frozen.methods > FIRST_METHODS:
+        if not frozen.outcomes_existed and frozen.methods > FIRST_METHODS:
             frozen = frozen.model_copy(update={"planned_size": self._rows_planned(case)})
-        if not frozen.outcomes_existed and self._is_trained_here(case):
+        if not frozen.outcomes_existed and self.data.is_trained_here(case):
             return frozen.model_copy(update={"outcomes_existed": self._was_evaluated})
         return frozen
 
     def _rows_planned(self, case: Case) -> int | None:
-        """None where which rows count will only be known with the outcomes."""
-        entry, state = case.entry, self.data.columns.state
-        is_known = self.data.has_rows(entry) and all(state(name) is State.KNOWN for name in entry.where)
-        return len(self.data.selection(case).complete_cells) or None if is_known else None
-
-    def _is_short(self, case: Case) -> bool:
-        if (planned := self.planned_size(case)) is None:
-            return False
-        if self.data.columns.state(case.entry.outcome).is_awaited:
-            return bool(case.entry.planned_size)
-        return len(self.data.selection(case).complete_cells) < planned
+        """None where which rows count will only be known later."""
+        entry, columns = case.entry, self.data.columns
+        is_whole = not (
+            columns.read.missing_files and columns.state(entry.outcome).has_rows
+        ) or self.data.is_trained_here(case)
+        is_known = self.data.has_rows(entry) and not any(columns.state(name).is_awaited for name in entry.where)
+        return self.data.growth(case).size or None if is_whole and is_known else None
 
     def _unexplained(self, cases: Mapping[str, FrozenCase]) -> list[str]:
         """The changes that have no reason yet, whether or not a run has recorded them."""
@@ -301,17 +293,11 @@ def _amends(before: Version, after: Version) -> bool:
 
 def _has_more(before: FrozenCase, now: FrozenCase) -> bool:
     rounded = {key for key, sketch in now.sketches.items() if sketch.has_long_numbers}
-    if any(before.early_rows.get(key) != rows for key, rows in now.early_rows.items()):
+    if before.planned_size != now.planned_size or any(
+        before.early_rows.get(key) != rows for key, rows in now.early_rows.items()
+    ):
         return True
     return not (now.inputs.keys() <= before.inputs.keys() and rounded <= before.sketches.keys())
-
-
-def _selects_alike(one: FrozenInputs, other: FrozenInputs) -> bool:
-    return all(
-        one.get(key) == other.get(key)
-        for key in one | other
-        if key.startswith(("where", "exclude", "duplicates", "arms"))
-    )
 
 
 def _primary_keys(version: Version) -> set[str]:

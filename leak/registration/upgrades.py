@@ -26,7 +26,7 @@ def changed_methods(data: StudyData, case: Case) -> Iterator[Amendment]:
     if entry.contest and not case.is_own and case.claim in REVISED_CONTESTS:
         difference, reason = REVISED_CONTESTS[case.claim]
         yield Amendment(difference=difference, reason=reason, date=None)
-    if not data.has_rows(entry):
+    if not (data.has_rows(entry) and data.growth(case).rows):
         return
     cells = data.selection(case).complete_cells
     if cells.design.compare == "within" and (entry.contest or not case.shape.of_differences):

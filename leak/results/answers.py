@@ -10,6 +10,7 @@ class Estimand(Stored):
     key: str  # parts with one key, of cases with one question, estimate the same thing
     label: str
     sign: int  # turns the estimate so that positive is the way of the claim: closer, more leakage
+    racers: list[str] = []  # the predictors of a race, in an order that other studies share
 
 
 class Basis(Stored):
@@ -17,6 +18,7 @@ class Basis(Stored):
 
     question: str  # the same for cases that can be pooled
     statement: str  # the question in words
+    is_literal: bool = False  # it names the case's own columns and direction, so its signs must not be turned
     unusual: list[str] = []  # how it differs from its claim's usual question
     stands_alone: bool = False  # its claim is general, so each of its questions has an answer of its own
     parts: list[Estimand]
@@ -60,6 +62,7 @@ class ClaimAnswer(Stored):
     statement: str
     verdict: Verdict
     summary: str
+    covers: str = ""
     symbol: str = "ρ"
     estimate: float | None = None
     interval: Interval | None = None

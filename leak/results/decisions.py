@@ -86,6 +86,13 @@ class Robustness(Stored):
     p_best: float | None  # against no effect anywhere, paying for the search
 
 
+class RaceFigures(Stored):
+    """What an answer pools of a race, since the best predictor's advantage runs high."""
+
+    rival: Estimate
+    advantages: dict[str, tuple[Estimate, Estimate]]  # by predictor: if the rival's ρ is positive, and if negative
+
+
 class Part(Stored):
     """One criterion of a claim, and the evidence on it."""
 
@@ -107,6 +114,8 @@ class Part(Stored):
     bound: Bound | None = None
     smallest_effect: float | None = None  # as it would show through the outcome's noise
     beside: list[Estimate] = Field(default_factory=list)  # the same rows seen in other ways, such as by Pearson's r
+    sign_test: Estimate | None = None  # the correlation that support rests on, where that is not the estimate
+    race: RaceFigures | None = None
     antisymmetric_share: float | None = None
     points: list[Point] = Field(default_factory=list)
     robustness: Robustness | None = None

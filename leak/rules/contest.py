@@ -30,7 +30,7 @@ def beats(
 def forecasts_direction(
     cells: Cells, outcome: str, contest: ContestSpec, extra: Sequence[Rule] = ()
 ) -> DirectionCriterion:
-    """The criterion that the best rule forecasts A → B less B → A. Its size is the gain over the best symmetric rule."""
+    """The criterion that the best rule forecasts A → B less B → A. Its size is the gain over symmetric rules."""
     return DirectionCriterion(RuleComparison(cells, outcome, contest, "symmetric", extra))
 
 

@@ -51,10 +51,6 @@ class GainCriterion(Criterion):
         return self.comparison.design
 
     @property
-    def size(self) -> int:
-        return len(self.comparison.rows)
-
-    @property
     def statement(self) -> str:
         outcome, split = self.comparison.outcome, SPLIT_LABELS[self.comparison.spec.split]
         return f"the best rule forecasts {outcome} better than {self._rival}, with the {split}"
@@ -206,8 +202,12 @@ class DirectionCriterion(GainCriterion):
         if not (found and found.uncertain):
             return details
         tested = Estimate(label=OF_DIFFERENCES, estimate=found.estimate, interval=found.interval, n=found.n)
-        method = "Support rests on the ρ between the forecasts' A → B less B → A and the outcome's, and refutation on the gain."
-        return details | {"beside": [tested, *details["beside"]], "method": sentences(method, details["method"])}
+        method = "Support rests on the forecasts of A → B less B → A, and refutation on the gain."
+        return details | {
+            "sign_test": tested,
+            "beside": [tested, *details["beside"]],
+            "method": sentences(method, details["method"]),
+        }
 
     @cached_property
     def _paired(self) -> tuple[Ints, Ints]:
@@ -231,16 +231,8 @@ class DirectionCriterion(GainCriterion):
     def _antisymmetry(self) -> float:
         """Its share of the variance that the gain is taken on, as a mean over the behaviours."""
         features, (rows, reverse) = self.comparison.forecasts[0].features, self._paired
-        strata = Strata(
-            np.unique(
-                features.behavior[rows] * features.contexts
-                + features.source[rows] * (self.comparison.compare == "within"),
-                return_inverse=True,
-            )[1]
-        )
-        y = features.y
-        part, whole = (
-            np.bincount(features.behavior[rows], strata.centred(each) ** 2)
-            for each in ((y[rows] - y[reverse]) / 2, y[rows])
-        )
+        y, behavior = features.y[rows], features.behavior[rows]
+        strata = Strata.of(behavior, features.source[rows] * (self.comparison.compare == "within"))
+        halves = (y - features.y[reverse]) / 2
+        part, whole = (np.bincount(behavior, strata.centred(each) ** 2) for each in (halves, y))
         return min(float(np.mean(part[whole > 0] / whole[whole > 0])), 1.0) if whole.any() else 1.0

@@ -45,7 +45,7 @@ class Forecasts:
         features, scored = self.features, self.features.scored
         cells = pd.DataFrame({"x": self.scores[0, scored], "y": features.y[scored]})
         means = cells.groupby([features.behavior[scored], features.source[scored]]).mean()
-        behaviors = Strata(np.unique(means.index.get_level_values(0), return_inverse=True)[1])
+        behaviors = Strata.of(means.index.get_level_values(0).to_numpy())
         x, y = means.to_numpy().T[:, None]
         return float(_rho(x, ranks_of_known(y, behaviors), behaviors)[0])
 
@@ -120,7 +120,7 @@ def _outcome_ranks(features: FeatureMatrix, replicates: int, compare: Compare) -
     is_scored = features.scored & ~features.touches[[-1, *range(replicates - 1)]]
     y, found = np.where(is_scored, features.y, np.nan), []
     for own in (features.behavior == each for each in range(features.behaviors)):
-        strata = Strata(np.unique(features.source[own] * (compare == "within"), return_inverse=True)[1])
+        strata = Strata.of(features.source[own] * (compare == "within"))
         found.append((own, ranks_of_known(y[:, own], strata), strata))
     return found
 

@@ -15,8 +15,9 @@ from leak.stats.notes import fewer_seeds
 
 def against_the_baseline(champion: Forecasts, baseline: Forecasts, rival: str, compare: Compare) -> Iterator[str]:
     ours, theirs = champion.rho(compare)[0], baseline.rho(compare)[0]
+    name = "ρ within sources" if compare == "within" else "ρ"
     yield (
-        f"Held out, ρ{' within sources' * (compare == 'within')} is {ours.mean():z.2f} against {theirs.mean():z.2f} for {rival}; "
+        f"Held out, {name} is {ours.mean():z.2f} against {theirs.mean():z.2f} for {rival}; "
         f"the plain pooled ρ is {champion.pooled_rho.mean():z.2f} against {baseline.pooled_rho.mean():z.2f}."
     )
     if min(ours.min(), theirs.min()) < 0:

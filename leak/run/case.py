@@ -65,7 +65,10 @@ class CaseRun:
             {each.function.call.__name__: each.function.code.digest for each in self._own_columns if each.function}
         )
         self.registry.seal()
-        return self.data.selection(self.case)
+        with self.registry.while_growing(self.case):
+            for variant in self.case.entry.variants:
+                self.data.selection(self.case, variant)
+            return self.data.selection(self.case)
 
     def decide(self, criteria: Sequence[Criterion], positive_control: CriterionOf | None = None) -> CaseResult:
         entry, cells = self.entry, self.selection.cells
@@ -77,7 +80,8 @@ class CaseRun:
             cells,
             criteria,
             shared_by=status.shared_by,
-            planned_size=self.registry.planned_size(self.case),
+            planned_size=(planned := self.registry.planned_size(self.case)),
+            size=self.data.growth(self.case).size if planned else None,
             alternatives=alternatives,
             **entry.thresholds,
         )

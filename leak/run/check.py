@@ -31,7 +31,8 @@ def check_study(registry: Registry, *, planning: bool = False) -> None:
         numbers: Counter[str] = Counter()
         for case in data.cases:
             numbers[case.claim] += 1
-            _check_case(data, case, f"claims.{case.claim}[{numbers[case.claim]}]")
+            with suppress(Unavailable), registry.while_growing(case):
+                _check_case(data, case, f"claims.{case.claim}[{numbers[case.claim]}]")
         _check_recipes(data, with_model=planning)
 
 

@@ -32,8 +32,8 @@ def size_case(registry: Registry, case: Case) -> tuple[DesignSummary, Power]:
     cells, shared_by = data.selection(case).complete_cells, registry.status(case).shared_by
     thresholds = Thresholds.checked(shape.parts(entry), shared_by=shared_by, **entry.thresholds)
     design, model = _model(cells, entry, shape)
-    if entry.planned_size and 0 < len(cells) < entry.planned_size:
-        thresholds = replace(thresholds, share_seen=len(cells) / entry.planned_size)
+    if (planned := registry.planned_size(case)) and 0 < (size := data.growth(case).size) < planned:
+        thresholds = replace(thresholds, share_seen=size / planned)
     samples = None if entry.arms else _planned_samples(data.columns, entry, cells)
     return design.summary, planned_power(thresholds, model, samples)
 

@@ -25,53 +25,64 @@ class Question:
 
     @property
     def heading(self) -> str:
-        """Over a distance, "the higher, the more" would contradict a negative ρ, so that is worded from the labels."""
-        is_turned = self._is_one_correlation and self._entry.direction == "negative"
-        return self._from_labels if is_turned and not self._case.is_own else self._statement
+        """Over a distance, the claim's own words would seem to contradict a negative ρ."""
+        return (
+            self._from_labels if self._is_one_correlation and self._entry.direction == "negative" else self._statement
+        )
 
     def basis(self, decision: Decision, cells: Cells) -> Basis:
         entry, parts, study = self._entry, decision.parts, self._case.study
         is_null = all(part.expectation == "negligible" for part in parts)
-        is_pooled = bool(decision.design and decision.design.compare == "pooled")
-        outcome = self._stated(entry.outcome) or (normalize_name(entry.outcome) if self._is_general else "")
-        controls = sorted(map(self._measure, entry.controls))
-        predictors = [] if is_null or entry.contest else list(map(self._measure, entry.predictors))
-        arms = sorted(map(normalize_name, entry.arms))
-        forms = (
-            []
-            if is_null
-            else [(part.statistic.replace("partial ", "") * (not arms), self._kind_of(part)) for part in parts]
+        unusual = self._unusual(is_pooled=bool(decision.design and decision.design.compare == "pooled"))
+        # Each predictor of a null is a part of its own, which a study may have or lack.
+        keys = [self._measure(part.predictor) if is_null else str(at) for at, part in enumerate(parts)]
+        asked = (
+            [] if is_null else [self._predictors, sorted(map(normalize_name, entry.arms)), list(map(self._form, parts))]
         )
-        unusual = [
-            *(f"its predictor is {name}" for name in self._other_measures),
-            *["it expects the opposite direction"] * self._is_reversed,
-            *[f"its outcome is {outcome}"] * bool(outcome and not self._is_general),
-            *[f"it holds {listed(entry.controls)} fixed"] * bool(controls),
-            *["it pools its sources or behaviours"] * is_pooled,
-        ]
-        outcomes = [self._columns.values(entry.outcome).digest] if self._columns.files(entry.outcome) else []
+        outcome = self._measure(entry.outcome) if self._is_general else ""
         return Basis(
-            question=digest([outcome, controls, predictors, arms, forms, is_pooled, self._is_reversed])[:12],
+            question=digest([outcome, unusual, asked])[:12],
             statement=self._statement,
+            is_literal=self._is_literal,
             unusual=unusual,
             stands_alone=self._is_general,
-            parts=[
-                self._estimand(part, self._measure(part.predictor) if is_null else str(at))
-                for at, part in enumerate(parts)
-            ],
-            outcomes=[
-                each[:16] for each in (digest(study.name), *outcomes, *self._columns.table_digests(entry.outcome))
-            ],
+            parts=list(map(self._estimand, parts, keys)),
+            outcomes=[each[:16] for each in (digest(study.name), *self._columns.likenesses(entry.outcome))],
             behaviors=sorted(map(normalize_name, cells.frame["behavior"].unique())) if "behavior" in cells.keys else [],
             model=study.model.name if study.model else None,
         )
 
+    def _unusual(self, *, is_pooled: bool) -> list[str]:
+        outcome, controls = self._stated(self._entry.outcome), sorted(map(self._measure, self._entry.controls))
+        return [
+            *(f"{name} as the predictor" for name in self._other_measures),
+            *["the opposite direction"] * self._is_reversed,
+            *[f"{outcome} as the outcome"] * bool(outcome and not self._is_general),
+            *[f"{listed(controls)} held fixed"] * bool(controls),
+            *["sources or behaviours pooled"] * is_pooled,
+        ]
+
+    @property
+    def _predictors(self) -> list[object]:
+        entry = self._entry
+        racers = [(self._measure(name), entry.directions[name] * self._is_general) for name in self._racers]
+        return [*racers, entry.rival and self._measure(entry.rival)]
+
+    @property
+    def _racers(self) -> list[str]:
+        return sorted(self._entry.racers, key=lambda name: (self._measure(name), normalize_name(name)))
+
+    @property
+    def _is_literal(self) -> bool:
+        """A column that is expected to lower leakage is known to be a distance only if it says so."""
+        entry = self._entry
+        may_be_reversed = entry.direction == "negative" and self._columns.spec(entry.predictor).kind is None
+        is_unusual = self._other_measures or self._is_reversed or may_be_reversed
+        return self._is_general or bool(self._is_one_correlation and is_unusual)
+
     @property
     def _statement(self) -> str:
-        if self._case.is_own:
-            return self._claimed
-        is_unusual = self._is_one_correlation and (self._other_measures or self._is_reversed)
-        return self._from_labels if self._is_general or is_unusual else self._claimed
+        return self._from_labels if self._is_literal and not self._case.is_own else self._claimed
 
     @property
     def _from_labels(self) -> str:
@@ -86,6 +97,10 @@ class Question:
                 else f"{outcome} differs between {first} and {second}"
             )
         elif entry.rival:
+            predictors = [
+                label + " (negated)" * (entry.directions[name] == "negative")
+                for label, name in zip(predictors, entry.racers, strict=True)
+            ]
             who = f"The best of {listed(predictors)}" if len(predictors) > 1 else predictors[0]
             text = f"{who} predicts {outcome} better than {self._label(entry.rival)} does"
         else:
@@ -101,21 +116,21 @@ class Question:
         if entry.arms:
             in_order = sorted(entry.arms, key=normalize_name)
             turned = part.expectation == "negative" or (part.expectation == "nonzero" and in_order != entry.arms)
-            return Estimand(key=key, label=" less ".join(entry.arms[:: 1 if turned else -1]), sign=-1 if turned else 1)
+            return Estimand(key=key, label=" less ".join(entry.arms[::-1]), sign=-1 if turned else 1)
         if part.expectation == "negligible":
             sign = _TRENDS.get(self._columns.spec(part.predictor).kind or "", 1)
         else:
             sign = -1 if part.expectation == "negative" else 1
         names = [self._measure(name) for name in (part.predictor, *part.given) if name in entry.predictors]
-        return Estimand(key=key, label=" given ".join(names), sign=sign)
+        return Estimand(key=key, label=" given ".join(names), sign=sign, racers=self._racers if part.race else [])
 
-    def _kind_of(self, part: Part) -> str:
-        if self._entry.arms and part.expectation != "nonzero":
-            return "more in " + normalize_name(self._entry.arms[part.expectation == "positive"])
-        if part.expectation not in ("positive", "negative"):
-            return part.expectation
-        # Over one named predictor, the two directions are two claims.
-        return part.expectation if self._is_general else "directed"
+    def _form(self, part: Part) -> str:
+        if self._entry.arms:
+            higher = {"positive": 1, "negative": 0}.get(part.expectation)
+            return "" if higher is None else normalize_name(self._entry.arms[higher])
+        # A named claim's direction follows from its columns. Any other's is part of what it asks.
+        is_turned = not self._is_general and part.expectation == "negative"
+        return f"{'positive' if is_turned else part.expectation} {part.statistic}"
 
     def _stated(self, name: str) -> str | None:
         """What a column is a measure of, if its recipe or its section says."""

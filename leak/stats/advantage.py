@@ -10,7 +10,7 @@ import numpy as np
 from leak.core.errors import LeakError
 from leak.core.names import normalize_name
 from leak.core.wording import listed
-from leak.results.decisions import Direction, Estimate, Robustness
+from leak.results.decisions import Direction, Estimate, RaceFigures, Robustness
 from leak.stats import diagnostics, notes
 from leak.stats.cells import Cells, column_names, one_of
 from leak.stats.design import Design
@@ -25,6 +25,12 @@ from leak.stats.uncertainty import ADVANTAGE, Guarded, Student, Uncertain
 from leak.stats.verdicts import Criterion
 
 OPEN_SIGN_COST = 1.1  # to power, of having to beat a rival both ways. From simulation
+
+
+def plausible_signs(rival: Uncertain) -> list[int]:
+    """A baseline is used whichever way it points. Where the data leave that open, it is tried both ways."""
+    sign, (low, high) = 1 if rival.value >= 0 else -1, rival.interval
+    return [sign] if low * high > 0 else [sign, -sign]
 
 
 @dataclass(frozen=True)
@@ -94,10 +100,20 @@ class Advantage:
         return Estimate(label=label, estimate=self.estimate, interval=interval, n=self.own.n)
 
     @property
+    def by_rival_sign(self) -> tuple[Estimate, Estimate]:
+        """Where these data settle the sign, both are the same."""
+        each = [
+            Guarded(test, [guard[at] for guard in self.guards.values() if len(guard) > at])
+            for at, test in enumerate(self.plain)
+        ]
+        first, last = (
+            Estimate(label="", estimate=one.value, interval=one.interval, n=self.own.n) for one in (each[0], each[-1])
+        )
+        return (first, last) if self._rival_signs[0] > 0 else (last, first)
+
+    @property
     def _rival_signs(self) -> list[int]:
-        """A baseline is used whichever way it points. Where the data leave that open, it is tried both ways."""
-        sign, interval = 1 if (self.rival.estimate or 0) >= 0 else -1, self.rival.inference.interval
-        return [sign] if interval and interval[0] * interval[1] > 0 else [sign, -sign]
+        return plausible_signs(self.rival.inference.uncertain) if self.rival.inference.uncertain else [1]
 
     def _deviations(self, own: Jackknifed, rival: Jackknifed, sign: int) -> list[Floats]:
         pairs = zip(own.replicates, rival.replicates, strict=True)
@@ -190,12 +206,17 @@ class AdvantageCriterion(Criterion):
                 *(each.labelled(f"ρ of {each.statistic.x}") for each in (best.own, best.rival)),
                 *(racers if len(names) > 1 else []),
             ],
+            "race": None if isinstance(self.effect, Untested) else self._figures(),
             "points": diagnostics.points(best.own),
             "robustness": Robustness(estimates=[best.labelled("main analysis"), *tries], best=None, p_best=None)
             if tries
             else None,
             "left_out": best.own.blank,
         }
+
+    def _figures(self) -> RaceFigures:
+        advantages = {each.own.statistic.x: each.by_rival_sign for each in self._advantages}
+        return RaceFigures(rival=self._best.rival.labelled(self.rival), advantages=advantages)
 
     @cached_property
     def _advantages(self) -> list[Advantage]:

@@ -58,11 +58,6 @@ class ArmsCriterion(Criterion):
         return infer_design(pairs, cluster, sources=sources)
 
     @property
-    def size(self) -> int:
-        arms = self.on.complete([self.outcome])[0]["arm"].map(normalize_name)
-        return int(arms.isin(list(map(normalize_name, self.arms))).sum())
-
-    @property
     def statement(self) -> str:
         first, second = self.arms
         if self.expectation == "nonzero":
@@ -98,7 +93,6 @@ class ArmsCriterion(Criterion):
     def details(self, alternatives: Mapping[str, Cells]) -> dict[str, Any]:
         tries = [replace(self, on=cells)._labelled(label) for label, cells in alternatives.items()]
         first, second = self.arms
-        is_of_these_runs = not {"runs", "source", "contexts"} & set(self.design.sampled)
         details: dict[str, Any] = {
             "statistic": f"{second} less {first}, in standard deviations",
             "predictor": f"{self.outcome} in {first}",
@@ -106,13 +100,7 @@ class ArmsCriterion(Criterion):
             "given": [],
             "method": f"Jackknife of the mean paired difference over {self.design.units_in_words}, and a t test. "
             "It is given in standard deviations of the outcome within an arm.",
-            "note": sentences(
-                left_out(self._unpaired, "want of a value in the other arm"),
-                f"Under {RUNS_TO_GENERALISE} pairs of fine-tunes cannot tell the arms from the luck of training, so this "
-                "is about these fine-tunes alone." * (is_of_these_runs and self._runs < RUNS_TO_GENERALISE),
-                "The sources are fixed, so this is about these fine-tunes alone."
-                * (is_of_these_runs and self._runs >= RUNS_TO_GENERALISE),
-            ),
+            "note": sentences(left_out(self._unpaired, "want of a value in the other arm"), self._caution),
             "estimate": self._labelled("").estimate,
             "left_out": self._unpaired,
         }
@@ -140,6 +128,14 @@ class ArmsCriterion(Criterion):
                 if len(unit) <= MOST_LISTED
             ],
         }
+
+    @property
+    def _caution(self) -> str:
+        if {"runs", "source", "contexts"} & set(self.design.sampled):
+            return ""
+        few = f"Under {RUNS_TO_GENERALISE} pairs of fine-tunes cannot tell the arms from the luck of training"
+        why = few if self._runs < RUNS_TO_GENERALISE else "The sources are fixed"
+        return f"{why}, so this is about these fine-tunes alone."
 
     def _labelled(self, label: str) -> Estimate:
         effect = self.effect if isinstance(self.effect, Student) else None

@@ -56,10 +56,6 @@ class CorrelationCriterion(Criterion):
         return f"{self.expectation} {of}({x}, {y} | {', '.join(sorted(given))})"
 
     @property
-    def size(self) -> int:
-        return len(self.evidence.rows) + len(self.evidence.unpaired)
-
-    @property
     def effect(self) -> Uncertain | Untested:
         evidence = self.evidence
         return notes.untested(evidence) or cast(Uncertain, evidence.inference.uncertain)

@@ -100,9 +100,9 @@ class Design:
 
     @property
     def _covers(self) -> str:
-        these = [f"{self.sampled and listed([PLURALS.get(key, key) for key in self.sampled]) or 'rows'} like these"]
+        sampled = listed([PLURALS.get(key, key) for key in self.sampled]) or "rows"
         fixed = [f"these {count} {PLURALS[key]}" if count > 1 else f"this one {key}" for key, count in self.fixed]
-        return ", for ".join(these + ([listed(fixed)] if fixed else []))
+        return f"{sampled} like these" + f", for {listed(fixed)}" * bool(fixed)
 
     def of_unordered_pairs(self) -> "Design":
         """The same design, where every pair is held once in each order and counts once."""
@@ -128,9 +128,12 @@ def infer_design(
         varying, conditions = conditions, {}
     families = Factor.of("families", frame[cluster]) if cluster is not None else None
     has_many_targets = len(varying) == 2 == len(varying.keys() & set(SIDES)) and _ranks_targets(varying, conditions)
+    is_matrix = varying.keys() == set(SIDES) and _is_square(frame)
+    # Where each pair is there once, which of the two is its source may be an accident of writing.
+    is_unordered = is_matrix and len(_pairs(frame)) == len(frame.drop_duplicates(list(SIDES)))
+    has_many_targets &= not is_unordered
     groups = ({"source": varying["source"]} if has_many_targets else {}) | conditions
     fixed = {key: len(each) for key, each in conditions.items() if not (families and each.lies_within(families))}
-    is_matrix = varying.keys() == set(SIDES) and _is_square(frame)
     sampled = ("contexts",) if is_matrix else tuple(varying)
     if has_many_targets and (sources or _default_sources(varying, families, compare)) == "fixed":
         fixed, sampled = {"source": len(varying.pop("source"))} | fixed, ("target",)
@@ -140,7 +143,7 @@ def infer_design(
     kind, factors, noun = _units(frame, keys, varying, families, is_matrix=is_matrix)
     within = groups if compare == "within" else {}
     strata = _strata(within.values()) if within else Strata.one(len(frame))
-    pooled = () if within else tuple(groups)
+    pooled = () if within else (*groups, *["pair"] * is_unordered)
     return Design(kind, factors, len(frame), strata, noun, tuple(within), pooled, tuple(fixed.items()), sampled)
 
 
@@ -161,13 +164,23 @@ def _units(
         factors = _with_families(factors, families)
     if is_matrix:
         # With the sources fixed, A → B and B → A are in two targets' units, and still depend on each other.
-        low, high = np.sort(frame[list(SIDES)].to_numpy(object), axis=1).T
-        pairs = Factor.of("pairs", pd.Series(low + " and " + high))
-        factors += [pairs] if len(pairs) < len(frame.drop_duplicates(list(SIDES))) else []
+        factors.append(_pairs(frame))
     outermost = _outermost(factors)
     if len(outermost) > 1:
         return "crossed", outermost, "cells"
     return "independent" if len(outermost[0]) == len(frame) else "families", outermost, noun
+
+
+def _pairs(frame: pd.DataFrame) -> Factor:
+    contexts = Factor.of("contexts", frame["source"], frame["target"])
+    low, high = np.sort(contexts.codes, axis=0)
+    pairs, codes = np.unique(low * len(contexts) + high, return_inverse=True)
+    names = contexts.labels
+    return Factor(
+        "pairs",
+        [f"{names[one]} and {names[other]}" for one, other in zip(*np.divmod(pairs, len(names)), strict=True)],
+        codes[None],
+    )
 
 
 def _are_one(factor: Factor, other: Factor | None) -> bool:
@@ -175,9 +188,7 @@ def _are_one(factor: Factor, other: Factor | None) -> bool:
 
 
 def _strata(factors: Iterable[Factor]) -> Strata:
-    codes = [factor.codes[0] for factor in factors]
-    combined = np.ravel_multi_index(codes, [each.max() + 1 for each in codes])
-    return Strata(np.unique(combined, return_inverse=True)[1])
+    return Strata.of(*(factor.codes[0] for factor in factors))
 
 
 def _ranks_targets(varying: dict[str, Factor], conditions: dict[str, Factor]) -> bool:

@@ -65,7 +65,7 @@ def seen_otherwise(evidence: Evidence) -> list[Estimate]:
         found.append(Estimate(label="with curved controls", estimate=curve.value, interval=curve.interval, n=n))
     if evidence.statistic.asymmetric:
         return found
-    if design.within or design.pooled:
+    if design.within or set(design.pooled) - {"pair"}:
         other: Compare = "pooled" if design.within else "within"
         found.append(_labelled(other, replace(inference, design=infer_design(rows, cells.cluster, other))))
     if "source" in (*design.within, *design.pooled):

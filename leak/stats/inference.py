@@ -149,8 +149,9 @@ class UncertainCorrelation(Uncertain):
         factor = 1 if self.inference.by_permutation else math.cbrt(max(LOW_TIE_CEILING / self.tie_ceiling(sign), 1))
         strata = self.inference.design.strata
         # Spearman's ρ of m rows runs low by about one part in m, which many strata do not average away.
-        centre = self.z.centre + (self.value * len(strata) / len(strata.codes) if len(strata) > 1 else 0)
-        return Student(CORRELATION, centre, factor * self.z.error, self.z.df)
+        shortfall = len(strata) / len(strata.codes) if len(strata) > 1 else 0
+        error = factor * self.z.error * (1 + shortfall * (1 - self.value**2))
+        return Student(CORRELATION, self.z.centre + shortfall * self.value, error, self.z.df)
 
     @cached_property
     def _tie_ceilings(self) -> dict[int, float]:

@@ -97,7 +97,7 @@ def jackknife_spread(
 
 
 def wary_of_a_giant(design: Design, estimate: Student) -> Student | None:
-    """Where one unit holds most of the rows, the jackknife rests on that one deletion, and has few degrees of freedom."""
+    """Where one unit holds most of the rows, the jackknife rests on it, and has few degrees of freedom."""
     df = min(filter(None, (factor.uneven_df for factor in design.factors)), default=math.inf)
     return replace(estimate, df=df) if df < estimate.df < math.inf else None
 

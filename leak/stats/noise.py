@@ -40,15 +40,17 @@ def planned_ceiling(samples: int) -> float:
 def noise_share(
     cells: Cells, rows: pd.DataFrame, outcome: str, strata: Strata, *, asymmetric: bool = False, ranked: bool = True
 ) -> float | None:
-    """The share of the outcome's variance within strata that is noise: by its counts or its seeds, whichever is more."""
+    """The share of the outcome's variance within strata that is noise: by its counts or its seeds, the larger."""
     if len(rows) <= len(strata):
         return None
     reverse = with_reverse(rows)[1] if asymmetric else None
     counted, seeds = rates_and_totals(cells, rows, outcome), _by_seed(cells, rows, outcome)
     shares = []
-    if counted and (counted[1] > 1).all():
-        rates, totals = counted
-        noise = np.mean(rates * (1 - rates) / (totals - 1)) * (2 if asymmetric else 1)
+    if counted and (several := counted[1] > 1).any():
+        rates, totals = counted[0], np.where(np.isnan(counted[1]), np.nanmedian(counted[1]), counted[1])
+        # One sample shows nothing of its own variance, so it takes that of the others.
+        per_sample = rates * (1 - rates) * totals / np.maximum(totals - 1, 1e-9)
+        noise = np.mean(np.where(several, per_sample, per_sample[several].mean()) / totals) * (2 if asymmetric else 1)
         left = strata.centred(rates if reverse is None else rates - rates[reverse])
         if (variance := left @ left / (len(rows) - len(strata))) > 1e-20:
             shares.append(noise / variance)

@@ -55,7 +55,7 @@ def guarded(causes: Sequence[str]) -> str:
 def interim(progress: Interim, thresholds: Thresholds) -> str:
     return (
         f"This is an interim look, at {progress.size:,} of {progress.planned_size:,} planned cells, so it takes "
-        f"p ≤ {thresholds.to_support:.2g} to decide. The power is that of the planned size."
+        f"p ≤ {thresholds.to_support:.2g} to decide. If no more will come, lower planned_size."
     )
 
 

@@ -52,7 +52,7 @@ class Outlook:
         return replace(self, models=tuple(model.resized(units) for model in self.models))
 
     def at_planned_size(self) -> "Outlook":
-        if self.thresholds.share_seen >= 1 or not self.first.testable:
+        if not (0 < self.thresholds.share_seen < 1 and self.first.testable):
             return self
         planned = self.first.n / self.thresholds.share_seen - 1e-6
         units = self.fewest_units(lambda each: each.first.n >= planned) or MOST_UNITS

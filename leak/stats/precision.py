@@ -247,7 +247,7 @@ class SignModel:
     antisymmetry: float  # the share of the outcome's variance that only direction can explain
 
     def correlation(self, gain: float) -> float:
-        """What a gain adds to the explained variance can only come out of the antisymmetric part. 1.1 is from simulation."""
+        """What a gain explains can only come out of the antisymmetric part. The 1.1 is from simulation."""
         return min(math.sqrt(1.1 * gain * (2 * self.baseline + gain) / max(self.antisymmetry, 1e-9)), 0.95)
 
     def in_words(self, gain: float) -> str:

@@ -21,6 +21,11 @@ class Strata:
     codes: Ints  # from 0, with none missing
 
     @classmethod
+    def of(cls, *keys: Ints) -> "Strata":
+        """One for each combination of these codes that occurs."""
+        return cls(np.unique(np.ravel_multi_index(keys, [each.max() + 1 for each in keys]), return_inverse=True)[1])
+
+    @classmethod
     def one(cls, rows: int) -> "Strata":
         return cls(np.zeros(rows, dtype=np.intp))
 

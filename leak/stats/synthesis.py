@@ -10,7 +10,7 @@ from scipy.optimize import brentq
 from scipy.special import ndtr, ndtri, stdtrit
 
 from leak.results.decisions import Expectation, Interval
-from leak.stats.hypotheses import Tests, Thresholds
+from leak.stats.hypotheses import Thresholds
 from leak.stats.ranks import Floats
 from leak.stats.uncertainty import Quantity, Student, wariness
 
@@ -45,28 +45,19 @@ class Synthesis:
 
     @cached_property
     def mean(self) -> Student:
+        """Too few studies can say nothing of others, so its error is then that of their own mean."""
         weights = self._weights(self.between)
-        centre, error = float(np.average(self._centres, weights=weights)), float(weights.sum() ** -0.5)
-        return Student(self.effects[0].quantity, centre, error, len(self.effects) - 1)
-
-    @property
-    def of_these(self) -> Student:
-        """The same mean, as that of these studies alone. Two are too few to say anything of others."""
-        shares = self._weights(self.between) / self._weights(self.between).sum()
+        mean = replace(self.effects[0], centre=float(np.average(self._centres, weights=weights)))
+        if len(self.effects) >= FEWEST_TO_POOL:
+            return replace(mean, error=float(weights.sum() ** -0.5), df=len(self.effects) - 1)
         return replace(
-            self.mean, error=float(np.linalg.norm(shares * [each.error for each in self.effects])), df=math.inf
+            mean, error=float(np.linalg.norm(weights * [each.error for each in self.effects]) / weights.sum())
         )
 
     @property
     def next_study(self) -> Student:
         """The true effect in one more study. Its intervals cover a little less than they say."""
         return replace(self.mean, error=math.sqrt(self.mean.error**2 + self.between))
-
-    def tests(self, expectation: Expectation, thresholds: Thresholds) -> Tests:
-        """A mean of zero is no null if studies differ widely around it, so there the next study must be small too."""
-        if expectation == "negligible":
-            return Tests(self.next_study, expectation, thresholds, sign=self.mean)
-        return Tests(self.mean, expectation, thresholds)
 
     def to_support(self, expectation: Expectation, thresholds: Thresholds, studies: int | None = None) -> float:
         """The chance of support with that many studies like these, if the effect is as planned, or for a null, zero."""

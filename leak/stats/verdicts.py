@@ -50,11 +50,6 @@ class Criterion(ABC):
         """Its estimate, or why that cannot be tested."""
 
     @property
-    def size(self) -> int:
-        """The number of cells that it has, to hold against the planned size."""
-        return self.design.n
-
-    @property
     def guards(self) -> Mapping[str, Uncertain]:
         """Other analyses that must agree, by what each allows for."""
         return {}
@@ -95,11 +90,12 @@ def decide(
     shared_by: int = 1,
     planned_effect: float | None = None,
     planned_size: int | None = None,
+    size: int | None = None,
     alternatives: Mapping[str, Cells] | None = None,
 ) -> Decision:
     """Decide a claim that holds when all its criteria do, at `alpha` over the `shared_by` cases that share it.
 
-    With fewer cells than `planned_size`, the tests are stricter, to pay for looking early.
+    While its `size`, which is by default its n, is under `planned_size`, the tests pay for looking early.
     Each alternative has the same column names with other values or rows. They are reported, and change no verdict.
     """
     criteria = _checked(cells, criteria)
@@ -108,11 +104,13 @@ def decide(
     thresholds = Thresholds.checked(
         [each.expectation for each in criteria], alpha, smallest_effect, shared_by, planned_effect
     )
-    interim, size = None, min(each.size for each in criteria)
+    interim, size = None, criteria[0].design.n if size is None else size
     if planned_size is not None and size < planned_size:
         interim = Interim(size=size, planned_size=planned_size)
         thresholds = replace(thresholds, share_seen=size / planned_size)
     tests = [each.test(thresholds) for each in criteria]
+    if interim:  # what does not exist yet may come to
+        tests = [replace(each, verdict="inconclusive") if isinstance(each, Untested) else each for each in tests]
     unguarded = list(map(_unguarded, criteria, tests))
     parts = [_part(*each, alternatives or {}) for each in zip(criteria, tests, unguarded, strict=True)]
     verdict, outlook = overall([part.verdict for part in parts]), outlook_of(criteria, tests, thresholds)

@@ -12,7 +12,7 @@ from leak.stats.uncertainty import GAIN
 
 Value = str | bool | int | float
 _NOT_IN_A_CONTEST = ("predictor", "rival", "controls", "cluster", "sources", "arms", "alternatives", "positive_control")
-_NOT_BETWEEN_ARMS = ("predictor", "rival", "controls", "held_out", "axes")
+_NOT_BETWEEN_ARMS = ("predictor", "rival", "controls", "held_out", "axes", "compare", "estimator")
 
 
 def _listed(value: Any) -> Any:
@@ -124,7 +124,8 @@ class Entry(Spec):
     @model_validator(mode="after")
     def _tests_a_predictor_a_contest_or_arms(self) -> Self:
         if self.arms and self.contest is None:
-            if given := [key for key in _NOT_BETWEEN_ARMS if any(getattr(each, key) for each in self.analyses)]:
+            stated = self.model_fields_set.union(*(each.model_fields_set for each in self.variants))
+            if given := [key for key in _NOT_BETWEEN_ARMS if key in stated]:
                 raise ValueError(f"{given[0]}: a comparison of arms takes none")
             if normalize_name(self.arms[0]) == normalize_name(self.arms[1]):
                 raise ValueError("arms: expected two different ones")

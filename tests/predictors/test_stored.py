@@ -88,3 +88,11 @@ def test_a_function_of_ones_own_is_stored_with_its_code(run_claims, leak_command
     assert run_claims("s/conftest.py", "--study=s").cases["main"]["n"] == 7
     edit("s/conftest.py", "return ", "return -")
     assert "the code of dot changed" in run_claims("s/conftest.py", "--study=s").cases["main"]["note"]
+
+
+def test_a_registration_knows_an_absent_model_by_what_was_stored(run_claims, leak_command):
+    leak_command("register", "s")
+    save_tiny_model(Path("model"), layers=3)
+    leak_command("predictors", "s")
+    shutil.rmtree("model")
+    assert "the model's files changed" in run_claims("--study=s").cases["main"]["amendments"][0]["difference"]

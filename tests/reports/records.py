@@ -303,6 +303,7 @@ def claim_answer() -> ClaimAnswer:
     return ClaimAnswer(
         claim="cosine_predicts_emission",
         statement="Closer contexts get more.",
+        covers="studies like these",
         summary="Over 3 studies it holds.",
         cases=[case("rules").id],
         parts=[pooled, pooled.model_copy(update={"is_pooled": False})],

@@ -10,6 +10,7 @@ from scipy import stats
 from benchmarks.worlds import families, panel
 from leak.stats import Cells, decide, is_negative, is_negligible, is_positive, partial_spearman, spearman
 from leak.stats.hypotheses import Thresholds
+from leak.stats.noise import noise_ceiling
 from tests.stats.tables import KEYS, cells_of, correlated, filled
 
 
@@ -79,3 +80,13 @@ def test_the_bound_that_is_shown_gives_the_verdict(kind, slope, seed, alpha):
         (part,) = decide(cells, criterion(spearman(cells, "x", "y")), alpha=alpha).parts
         margin = part.bound.limit - part.bound.against
         assert (margin > 0 if part.bound.side == "lower" else margin < 0) == (part.verdict != "inconclusive")
+
+
+@pytest.mark.parametrize("odd", [1, np.nan])
+def test_one_cell_with_no_usable_count_does_not_hide_the_noise(odd):
+    rng = np.random.default_rng(0)
+    frame = panel(150).assign(y=rng.binomial(8, rng.beta(2, 18, 150)) / 8, n=8.0)
+    whole, but_one = (
+        noise_ceiling(Cells(each, totals={"y": "n"}), "y") for each in (frame, frame.assign(n=[odd, *frame.n[1:]]))
+    )
+    assert but_one == pytest.approx(whole, abs=0.05)

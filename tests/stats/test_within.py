@@ -97,3 +97,9 @@ def test_families_in_the_table_are_units_unless_the_entry_says_not():
     partly = judged(frame.assign(family=frame.family.where(frame.family != "f0")))
     assert (partly.n, partly.design.units) == (30, 10)
     assert Cells(frame.assign(family="qwen")).design.units == 30
+
+
+def test_pairs_that_are_there_once_give_one_result_whichever_way_round_they_are():
+    frame = filled(matrix(12, each_pair_once=True))
+    swapped = pd.concat([frame[::2], frame[1::2].rename(columns={"source": "target", "target": "source"})])
+    assert judged(swapped).interval == pytest.approx(judged(frame).interval)

@@ -13,7 +13,8 @@ from leak.study.shapes import CLAIMS, SHAPES
 from tests.rules.planted import world
 from tests.support.studies import HEAD, ROOT, entry, panel_table, write_study
 
-MATRIX = 'title = "Test"\n[[table]]\nfile = "data.csv"\n[contests.main.features]\ncosine = ["cos"]\nrank_one = ["gain"]\nprior = ["prior"]\n'
+MATRIX = 'title = "Test"\n[[table]]\nfile = "data.csv"\n[contests.main.features]\n'
+MATRIX += 'cosine = ["cos"]\nrank_one = ["gain"]\nprior = ["prior"]\n'
 
 
 def keys_for(claim):
