@@ -32,7 +32,9 @@ def _blocks(results: Results) -> Iterator[str]:
     for answer in results.answers:
         verdict = wording.VERDICTS[answer.verdict]
         yield f"**{verdict.sign} {verdict.name}:** {_text(answer.statement)}"
-        yield "\n".join(f"- {_text(line, 2 * LONGEST_TEXT)}" for line in (answer.summary, *answers.checks(answer)))
+        yield "\n".join(
+            f"- {_text(line, 2 * LONGEST_TEXT)}" for line in (answer.summary, *answer.caveats, *answers.checks(answer))
+        )
     if results.unasked:
         yield _text(wording.unasked(results))
     if results.since and (headline := changes.headline(results.since)):

@@ -47,7 +47,7 @@ def summary_lines(results: Results, width: int) -> list[str]:
 
 def _answer_lines(answer: ClaimAnswer, width: int) -> list[str]:
     lines = _wrap(answer.statement, width, f"  {wording.VERDICTS[answer.verdict].name}".ljust(ANSWER_WIDTH))
-    for text in (answer.summary, *answers.checks(answer)):
+    for text in (answer.summary, *answer.caveats, *answers.checks(answer)):
         lines += _wrap(text, width, " " * HANGING_INDENT)
     return lines
 

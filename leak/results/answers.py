@@ -63,6 +63,7 @@ class ClaimAnswer(Stored):
     verdict: Verdict
     summary: str
     covers: str = ""
+    caveats: list[str] = []  # those of the best study's cases, where it stands alone
     symbol: str = "ρ"
     estimate: float | None = None
     interval: Interval | None = None

@@ -23,11 +23,11 @@ def answer_sentence(
         who = (
             "it was"
             if len(sets) == 1
-            else "all were"
+            else "they were"
             if late == len(sets)
             else f"{late} of them {'were' if late > 1 else 'was'}"
         )
-        clauses.append(f"{who} planned or changed after the fact")
+        clauses.append(f"{who} not pre-registered, and may have been chosen after the fact")
     if lacking:
         clauses.append(f"{counted(lacking, 'other case')} of this claim gave no result")
     if verdict == "inconclusive":

@@ -62,6 +62,9 @@ def _answer(asking: Sequence[CaseResult], everyone: Sequence[CaseResult], absent
         else f"{best.covers}, in {pools[0].best.name}"
         if best
         else "",
+        caveats=[]
+        if parts[0].is_pooled
+        else list(dict.fromkeys(text for each in pools[0].best.held for text in each.case.caveats)),
         symbol=first.parts[0].symbol,
         estimate=parts[0].estimate,
         interval=parts[0].interval,
