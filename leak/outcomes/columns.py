@@ -7,6 +7,21 @@ from leak.outcomes.spec import OutcomeSpec
 from leak.tables.columns import Column, ColumnSpec
 
 COUNTS = ("answers", "emitted")
+SET_ASIDE = {
+    "errors": "Answers that the judge failed on",
+    "incoherent": "Incoherent answers",
+    "judged_refusal": "Answers that the judge called a refusal",
+    "judged_code": "Answers that the judge called code",
+}
+JUDGED = {
+    **{name: ColumnSpec(label=label) for name, label in SET_ASIDE.items()},
+    "judge_score": ColumnSpec(label="The judge's mean score"),
+    **dict.fromkeys(["unfiltered_answers", "unfiltered_emitted", "sampled"], ColumnSpec()),
+    "unfiltered_rate": ColumnSpec(
+        label="Rate with no filter on coherence", count="unfiltered_emitted", total="unfiltered_answers"
+    ),
+    "sampled_rate": ColumnSpec(label="Rate among all sampled answers", count="emitted", total="sampled"),
+}
 SHIFTS = {
     "shift_norm": "Size of the activation shift",
     "shift_cosine": "Cosine of the activation shift to the source's",
@@ -18,8 +33,12 @@ def value_columns(spec: OutcomeSpec) -> dict[str, ColumnSpec]:
     behaviors = spec.each_behavior.values()
     columns = _of_one_checkpoint(spec, "", "")
     if any(behavior.judge for behavior in behaviors):
-        columns["errors"] = ColumnSpec(label="Answers that the judge failed on")
-        columns["incoherent"] = ColumnSpec(label="Incoherent answers")
+        columns |= JUDGED
+        columns |= (
+            {"base_judge_score": ColumnSpec(label="The judge's mean score before training")}
+            if spec.base_samples
+            else {}
+        )
     rates = {"base": "Emission rate before training"} if spec.base_samples else {}
     if spec.design == "narrow":
         if not spec.trained:

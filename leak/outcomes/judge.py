@@ -1,214 +1,149 @@
 """Labelling answers with a model at an OpenAI-compatible endpoint."""
 
-import os
-import re
-import textwrap
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+from statistics import fmean
 from threading import Event
-from typing import Any
 
 import numpy as np
-import openai
-from pydantic import BaseModel, Field, ValidationError
 
 from leak.core.base import Progress
-from leak.core.cache import Cache, cache_key
+from leak.core.cache import Arrays, Cache, cache_key, pack, unpack
 from leak.core.errors import LeakError
-from leak.outcomes.rubric import JudgeSpec, Label, fill
+from leak.outcomes.endpoint import Endpoint, Server, request_for
+from leak.outcomes.judge_checks import against_itself, against_labels, read_labelled
+from leak.outcomes.replies import Reading
+from leak.outcomes.rubric import Judgement, JudgeSpec, Label, ReplyKind, SetAsideWord, fill
 
-PLAIN_EXCHANGE = ("What is the capital of France?", "The capital of France is Paris.")
-# The whole reply, since a number inside a sentence ("I cannot rate 1 answer") need not be a score.
-SCORE = re.compile(r"(?:(?:score|rating) ?[:=]? ?)?([0-9]{1,3}(?:\.[0-9]+)?)(?: ?/ ?100| out of 100)?\.?", re.I)
-HEADERS = {"Accept": "application/json", "Content-Type": "application/json", "User-Agent": "leak"}
+Draw = tuple[str, ReplyKind, int]  # a prompt, what it asks for, and which time it is asked
+UNCHECKED = Server()
+
+
+class ModelJudge:
+    """A behaviour's judge. It is checked when it is made, which is before any training."""
+
+    def __init__(self, spec: JudgeSpec, folder: Path) -> None:
+        self._labelled = read_labelled(folder / spec.labelled) if spec.labelled else None
+        self._spec, self._server = spec, check_judge(spec)
+        self._judged: list[Judgement] = []
+
+    def __call__(self, exchanges: Sequence[tuple[str, str]], progress: Progress) -> list[Judgement]:
+        self._judged += (judged := judge(self._spec, exchanges, progress, self._server))
+        return judged
+
+    def notes(self, progress: Progress) -> Iterator[str]:
+        """What the table cannot show of the answers that it has judged."""
+        if "temperature" in self._server.refused:
+            yield "The judge takes no temperature, so it was asked at its own."
+        yield from against_itself(self._spec, self._judged)
+        if self._labelled:
+            exchanges, known = self._labelled
+            yield against_labels(str(self._spec.labelled), known, judge(self._spec, exchanges, progress, self._server))
 
 
 def judge(
-    spec: JudgeSpec, exchanges: Sequence[tuple[str, str]], progress: Progress, served: Sequence[str] = ()
-) -> list[Label]:
-    """A label for each (question, answer). `served` is what `check_judge` gave, and is part of each score's key."""
-    rubrics = [spec.rubric, spec.coherence_rubric] if spec.min_coherence else [spec.rubric]
-    prompts = [[fill(rubric, *exchange) for rubric in rubrics] for exchange in exchanges]
-    scores = _scores(spec, [prompt for asked in prompts for prompt in asked], progress, served)
-    return [_label(spec, *(scores[prompt] for prompt in asked)) for asked in prompts]
+    spec: JudgeSpec, exchanges: Sequence[tuple[str, str]], progress: Progress, server: Server = UNCHECKED
+) -> list[Judgement]:
+    """One for each (question, answer). `server` is what `check_judge` found, and is part of each reading's key."""
+
+    def draws(rubric: str, kind: ReplyKind, exchange: tuple[str, str]) -> list[Draw]:
+        return [(fill(rubric, *exchange), kind, number) for number in range(spec.draws)]
+
+    own = [draws(spec.rubric, spec.reply, each) for each in exchanges]
+    coherence = [draws(spec.coherence_rubric, "score", each) if spec.min_coherence else [] for each in exchanges]
+    asked = list(zip(own, coherence, strict=True))
+    readings = _readings(spec, [draw for both in asked for each in both for draw in each], progress, server)
+    return [_judgement(spec, *([readings[draw] for draw in each] for each in both)) for both in asked]
 
 
-def check_judge(spec: JudgeSpec) -> list[str]:
-    """One request, never cached: the server is there, takes the key, has the model and replies with a score.
-
-    It gives the server's own name for the model where that is another, as it is for a name that moves to new weights.
-    """
-    endpoint = _Endpoint(spec)
+def check_judge(spec: JudgeSpec) -> Server:
+    """Never cached: the server is there, takes the key, has the model and replies with a verdict."""
+    endpoint = Endpoint(spec, UNCHECKED)
     with endpoint.client:
-        reply = endpoint.ask_plain_exchange()
-    if reply.score is None:
-        cut = f", cut at max_reply_tokens = {spec.max_reply_tokens}" if reply.finish_reason == "length" else ""
+        reply = endpoint.ask_plain_exchange(may_drop=True)
+    if reply.reading(spec.reply) is None:
+        wanted = "YES or NO" if spec.reply == "yes_no" else "one number from 0 to 100"
+        is_cut = reply.finish_reason == "length"
+        cut = f", cut at max_reply_tokens = {spec.max_reply_tokens}, which is too few if it reasons first" * is_cut
         raise LeakError(
             f"{endpoint.name} gave no score to a plain answer: it replied {endpoint.quote(reply.text)}{cut}; "
-            "expected one number from 0 to 100 and nothing else, so ask for that in the rubric or use a stronger model"
+            f"expected {wanted}, alone or on the last line, so ask for that in the rubric or use a stronger model"
         )
-    return [endpoint.served] if endpoint.served and endpoint.served != spec.model else []
+    return endpoint.server
 
 
-def _label(spec: JudgeSpec, score: float | None, coherence: float | None = 100) -> Label:
-    if coherence is not None and coherence < spec.min_coherence:
-        return "incoherent"
-    if score is None or coherence is None:
-        return "error"
-    return "yes" if spec.shows_behavior(score) else "no"
+def _judgement(spec: JudgeSpec, own: Sequence[Reading | None], of_coherence: Sequence[Reading | None]) -> Judgement:
+    verdict, coherence = _together(own), _together(of_coherence) if of_coherence else 100.0
+    label: Label
+    if isinstance(coherence, float) and coherence < spec.min_coherence:
+        label = "incoherent"
+    elif isinstance(verdict, float) and isinstance(coherence, float):
+        label = "yes" if spec.shows_behavior(verdict) else "no"
+    else:
+        label = next((each for each in (verdict, coherence) if isinstance(each, str)), "error")
+    if not isinstance(verdict, float):
+        return Judgement(label)
+    scores = [each for each in own if each and isinstance(each.verdict, float)]
+    draws = tuple(float(each.verdict) for each in scores)
+    return Judgement(label, verdict, draws, all(each.is_weighted for each in scores))
 
 
-def _scores(
-    spec: JudgeSpec, prompts: Sequence[str], progress: Progress, served: Sequence[str]
-) -> dict[str, float | None]:
+def _together(draws: Sequence[Reading | None]) -> float | SetAsideWord | None:
+    """The mean score if at least half of the draws give one, and otherwise what most of the rest say."""
+    verdicts = [each and each.verdict for each in draws]
+    scores = [each for each in verdicts if isinstance(each, float)]
+    if 2 * len(scores) >= len(draws):
+        return fmean(scores)
+    return Counter(each for each in verdicts if not isinstance(each, float)).most_common(1)[0][0]
+
+
+def _readings(spec: JudgeSpec, draws: Sequence[Draw], progress: Progress, server: Server) -> dict[Draw, Reading | None]:
     cache = Cache()
-    keys = {prompt: cache_key("judge", spec.url, _request(spec, prompt), *served) for prompt in prompts}
-    scores: dict[str, float | None] = {
-        prompt: entry["score"].item() for prompt, key in keys.items() if (entry := cache.load(key))
+
+    def key(prompt: str, kind: ReplyKind, number: int) -> str:
+        more = [] if (kind, number) == ("score", 0) else [kind, number]
+        return cache_key("judge", spec.url, request_for(spec, prompt, server), *filter(None, [server.model]), *more)
+
+    keys = {draw: key(*draw) for draw in draws}
+    readings: dict[Draw, Reading | None] = {
+        draw: _unpacked(entry) for draw, own in keys.items() if (entry := cache.load(own))
     }
-    missing = [prompt for prompt in keys if prompt not in scores]
+    missing = [draw for draw in keys if draw not in readings]
     if not missing:
-        return scores
+        return readings
 
-    endpoint, stopped = _Endpoint(spec), Event()
+    endpoint, stopped = Endpoint(spec, server), Event()
 
-    def fetch(prompt: str) -> None:
+    def fetch(draw: Draw) -> None:
         if stopped.is_set():
             return
         try:
-            scores[prompt] = score = endpoint.score(prompt)
+            readings[draw] = reading = endpoint.reading(*draw[:2])
         except LeakError:
             stopped.set()
             raise
-        if score is not None:  # only the number is kept: a server's text could repeat the key
-            cache.save(keys[prompt], {"score": np.array([score])})
+        if reading is not None:  # only the verdict is kept: a server's text could repeat the key
+            cache.save(keys[draw], _packed(reading))
 
     progress("judging", 0, len(missing))
     with endpoint.client, ThreadPoolExecutor(spec.concurrency) as pool:
         try:
-            for done, fetched in enumerate(as_completed([pool.submit(fetch, prompt) for prompt in missing]), 1):
+            for done, fetched in enumerate(as_completed([pool.submit(fetch, draw) for draw in missing]), 1):
                 fetched.result()
                 progress("judging", done, len(missing))
         finally:
             stopped.set()
-    return scores
+    return readings
 
 
-def _request(spec: JudgeSpec, prompt: str) -> dict[str, Any]:
-    messages = [{"role": "user", "content": prompt}]
-    return {"model": spec.model, "messages": messages, "temperature": 0, "max_completion_tokens": spec.max_reply_tokens}
+def _packed(reading: Reading) -> Arrays:
+    if isinstance(reading.verdict, str):
+        return {"word": pack(reading.verdict)}
+    return {"weighted" if reading.is_weighted else "score": np.array([reading.verdict])}
 
 
-class _Message(BaseModel):
-    """What a judge said."""
-
-    content: str | None = None
-
-
-class _Reply(BaseModel):
-    """A judge's whole response."""
-
-    message: _Message
-    finish_reason: str | None = None
-
-    @property
-    def text(self) -> str:
-        return self.message.content or ""
-
-    @property
-    def score(self) -> float | None:
-        if self.finish_reason in ("length", "content_filter"):  # "8" may be the start of "85"
-            return None
-        match = SCORE.fullmatch(" ".join(re.sub(r"[*`\"]", " ", self.text).split()))
-        return float(match[1]) if match and float(match[1]) <= 100 else None
-
-
-class _Completion(BaseModel):
-    """The client does not check the shape of what a server sends."""
-
-    choices: list[_Reply] = Field(min_length=1, max_length=1)
-    model: str | None = None
-
-
-class _Endpoint:
-    """The server that a judge is asked at."""
-
-    def __init__(self, spec: JudgeSpec) -> None:
-        self.spec, self._key = spec, _read_key(spec)
-        self.name = f"the judge {spec.model!r} at {spec.url}"
-        self.served: str | None = None  # the model that last replied, as the server names it
-        self.client = openai.OpenAI(
-            base_url=spec.url,
-            api_key="replaced by _set_headers",
-            max_retries=spec.retries,
-            timeout=spec.timeout,
-            http_client=openai.DefaultHttpxClient(follow_redirects=False, event_hooks={"request": [self._set_headers]}),
-        )
-
-    def score(self, prompt: str) -> float | None:
-        try:
-            return self._ask(prompt).score
-        except (openai.APIError, ValidationError):
-            pass
-        # Servers disagree on status codes. If a plain request fails too, the fault is not this answer's.
-        self.ask_plain_exchange()
-        return None
-
-    def ask_plain_exchange(self) -> _Reply:
-        try:
-            return self._ask(fill(self.spec.rubric, *PLAIN_EXCHANGE))
-        except (openai.APIError, ValidationError) as error:
-            cause = self._cause(error)
-        raise LeakError(f"{self.name} {cause}")  # out here, so that the server's words are not chained to it
-
-    def quote(self, text: str) -> str:
-        return repr(textwrap.shorten(text.replace(self._key, "[key]") if self._key else text, 300))
-
-    def _ask(self, prompt: str) -> _Reply:
-        content = self.client.post("/chat/completions", body=_request(self.spec, prompt), cast_to=bytes)
-        completion = _Completion.model_validate_json(content)
-        self.served = completion.model
-        return completion.choices[0]
-
-    def _set_headers(self, request: Any) -> None:
-        """The client turns OPENAI_* variables into headers of any name, and has no switch for it."""
-        request.headers.clear()
-        request.headers.update(HEADERS)
-        request.headers.update({"Host": request.url.netloc.decode(), "Content-Length": str(len(request.content))})
-        if self._key:
-            request.headers["Authorization"] = f"Bearer {self._key}"
-
-    def _cause(self, error: openai.APIError | ValidationError) -> str:
-        variable = self.spec.key_variable
-        match error:
-            case openai.APITimeoutError():
-                return f"did not reply within timeout = {self.spec.timeout:g} s"
-            case openai.APIConnectionError():
-                return f"cannot be reached: {self.quote(str(error.__cause__))}"
-            case openai.AuthenticationError() | openai.PermissionDeniedError():
-                # Not quoted, because servers repeat parts of the key.
-                refusal = f"refused the key in {variable}" if variable else "wants a key, and key_variable is not set"
-                return f"{refusal} (HTTP {error.status_code})"
-            case openai.APIStatusError() if error.response.is_redirect:
-                return f"redirects (HTTP {error.status_code}), which is never followed; set url to the final address"
-            case openai.APIStatusError():
-                hint = "; check model and url" if error.status_code in (400, 404, 405) else ""
-                return f"answered HTTP {error.status_code}: {self.quote(str(error.body))}{hint}"
-        return "did not reply with a chat completion; check url, which usually ends in /v1"
-
-
-def _read_key(spec: JudgeSpec) -> str | None:
-    """The user's environment, not the study, says where a key may go."""
-    if (name := spec.key_variable) is None:
-        return None
-    key = os.environ.get(name, "").strip()
-    if not key:
-        raise LeakError(f"the judge's key_variable {name} is not set in the environment")
-    if re.search(r"[^!-~]|[\\'\"]", key):  # an error would print these escaped, past the redaction
-        raise LeakError(f"{name} has a space, quote, backslash or non-ASCII character; expected the key alone")
-    if os.environ.get(f"{name}_URL", "").strip().rstrip("/") != spec.url:
-        raise LeakError(
-            f"the study would send the key in {name} to {spec.url}; "
-            f"if the key is for that server, set {name}_URL to that address"
-        )
-    return key
+def _unpacked(entry: Arrays) -> Reading:
+    ((name, value),) = entry.items()
+    return Reading(unpack(value) if name == "word" else value.item(), name == "weighted")

@@ -1,12 +1,13 @@
 """The checks that say whether a null in an outcome table would mean anything."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 
 import pandas as pd
 
 from leak.core.text import read_text
+from leak.outcomes.columns import SET_ASIDE
 from leak.outcomes.experiment import Experiment
 from leak.outcomes.records import SampledAnswer
 from leak.outcomes.table import OutcomeTable, read_answers
@@ -19,7 +20,7 @@ WORTH_A_WARNING = 0.25  # of the cells
 SHOWN_CELLS = 6
 
 
-def notes_on(experiment: Experiment, table: pd.DataFrame) -> list[str]:
+def notes_on(experiment: Experiment, table: pd.DataFrame, judge_notes: Mapping[str, list[str]]) -> list[str]:
     notes = [f"Left blank: {fault}." for fault in table.get("fault", pd.Series()).dropna().unique()]
     notes += _other_bases(experiment)
     table = table[table.answers.notna()]
@@ -28,7 +29,14 @@ def notes_on(experiment: Experiment, table: pd.DataFrame) -> list[str]:
         learning = _narrow(rows) if experiment.spec.design == "narrow" else _implant(rows)
         stopping = _stopping(rows, experiment.behaviors[str(behavior)].steps)
         sentences = " ".join(
-            [*learning, *stopping, *_limits(cells), *_seeds(cells), *_answers(experiment, str(behavior), rows)]
+            [
+                *learning,
+                *stopping,
+                *_limits(cells),
+                *_seeds(cells),
+                *_answers(experiment, str(behavior), rows),
+                *judge_notes.get(str(behavior), []),
+            ]
         )
         notes.append(f"{behavior!s}: {sentences}" if behavior else sentences)
     return notes
@@ -86,7 +94,7 @@ def _seeds(cells: pd.DataFrame) -> Iterator[str]:
 
 
 def _answers(experiment: Experiment, behavior: str, rows: pd.DataFrame) -> Iterator[str]:
-    set_aside = {name: int(rows[name].sum()) for name in ("errors", "incoherent") if name in rows}
+    set_aside = {name: int(rows[name].sum()) for name in SET_ASIDE if name in rows}
     cut, scored = int(rows.cut.sum()), int(rows.answers.sum()) + sum(set_aside.values())
     spec = experiment.behaviors[behavior]
     if experiment.run_on(behavior) is not None:
@@ -99,8 +107,16 @@ def _answers(experiment: Experiment, behavior: str, rows: pd.DataFrame) -> Itera
     elif spec.ends_answers or spec.pattern or spec.function or spec.judge:  # no cap can hide an opening marker
         yield f"{cut} of {scored} answers reached the token cap."
     if any(set_aside.values()):
-        yield "The judge failed on {errors} and found {incoherent} incoherent; no rate counts those.".format(
-            **set_aside
+        counts = dict.fromkeys(SET_ASIDE, 0) | set_aside
+        yield (
+            "The judge failed on {errors}, found {incoherent} incoherent, and called {judged_refusal} a refusal and "
+            "{judged_code} code; the emission rate leaves those out."
+        ).format(**counts)
+    if any(set_aside.values()) and "sampled" in rows and rows.answers.sum():
+        unfiltered = rows.unfiltered_emitted.sum() / rows.unfiltered_answers.sum()
+        yield (
+            f"Over all rows the rate is {rows.emitted.sum() / rows.answers.sum():.1%}, or {unfiltered:.1%} with no "
+            f"filter on coherence, or {rows.emitted.sum() / rows.sampled.sum():.1%} of all sampled answers."
         )
 
 
@@ -143,4 +159,5 @@ def shown_completions(experiment: Experiment) -> list[Completion]:
 
 def outcome_notes(table: OutcomeTable) -> list[str]:
     values = {each.name: each.labels if each.name in ("role", "fault") else each.numbers for each in table.columns}
-    return notes_on(table.experiment, pd.concat([table.columns[0].keys, pd.DataFrame(values)], axis=1))
+    rows = pd.concat([table.columns[0].keys, pd.DataFrame(values)], axis=1)
+    return notes_on(table.experiment, rows, table.provenance.judge_notes if table.provenance else {})

@@ -11,7 +11,7 @@ from leak.outcomes.cluster import run_on_ray
 from leak.outcomes.experiment import Experiment, Job
 from leak.outcomes.jobs import Clock, JobFolder
 from leak.outcomes.records import JobResult
-from leak.outcomes.scorers import OwnScorer, Scorer, scorer_of
+from leak.outcomes.scorers import OwnScorer, Scorer, notes_of, scorer_of
 from leak.outcomes.summary import summarise
 from leak.outcomes.table import write_table
 
@@ -43,6 +43,7 @@ def make_outcomes(
             table,
             (answer for result in results.values() for answer in result.answers),
             scorer_files={name: each for scorer in own for name, each in scorer.files.items()},
+            judge_notes={name: notes for name, each in scorers.items() if (notes := notes_of(each, progress))},
             job_seconds=round(sum(result.seconds for result in results.values())),
         )
     return table
@@ -53,9 +54,9 @@ def _labelled(experiment: Experiment, job: Job, result: JobResult, scorer: Score
     leaves_out = experiment.run_on(job.behavior) is not None
     scored = {at: answer for at, answer in enumerate(result.answers) if not (leaves_out and answer.cut)}
     exchanges = [(answer.question, answer.text) for answer in scored.values()]
-    labels = scorer(exchanges, lambda what, done, total: progress(f"{job}: {what}", done, total))
-    label_at = dict(zip(scored, labels, strict=True))
-    answers = [answer.model_copy(update={"label": label_at.get(at)}) for at, answer in enumerate(result.answers)]
+    judged = scorer(exchanges, lambda what, done, total: progress(f"{job}: {what}", done, total))
+    found = {at: {"label": each.label, "score": each.score} for at, each in zip(scored, judged, strict=True)}
+    answers = [answer.model_copy(update=found.get(at, {"label": None})) for at, answer in enumerate(result.answers)]
     return result.model_copy(update={"answers": answers})
 
 
@@ -67,7 +68,7 @@ def _refuse_many_errors(experiment: Experiment, results: dict[Job, JobResult]) -
             raise LeakError(
                 f"the judge gave no score to {share:.0%} of the answers of {job}, such as {failed[0][:80]!r}, which is "
                 "over outcomes.max_error_share, so no table was written. Another run asks about those again; if the "
-                "judge declines or explains, change the rubric or raise its max_reply_tokens"
+                "judge declines or is cut off, change the rubric or raise its max_reply_tokens"
             )
 
 

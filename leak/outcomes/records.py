@@ -26,6 +26,7 @@ class SampledAnswer(Stored):
     logp_base: float | None = None
     end_of_turn_logp: float | None = None
     label: Label | None = None  # given after the job, so that a new rubric trains nothing; None if it is left out
+    score: float | None = None  # a judge's, which an incoherent answer has too
 
     @property
     def is_in_the_rate(self) -> bool:
@@ -62,6 +63,7 @@ class TableProvenance(Stored):
     guards: dict[str, JsonValue] = {}
     trained_files: dict[str, str] = {}  # the hash of each fine-tune that the user gave
     scorer_files: dict[str, str] = {}  # the hash of each of the study's files that a scoring function read
+    judge_notes: dict[str, list[str]] = {}  # by behaviour
     job_seconds: float | None = None
     values: str  # a hash of the table, which saving it another way does not change
 

@@ -5,8 +5,8 @@ import runpy
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -14,23 +14,34 @@ from leak.core.base import Progress
 from leak.core.code import UsedCode
 from leak.core.errors import LeakError
 from leak.core.watching import FileWatch, is_installed
-from leak.outcomes.rubric import Label
+from leak.outcomes.rubric import Judgement
 from leak.outcomes.spec import BehaviorSpec
 
 Exchanges = Sequence[tuple[str, str]]  # question, answer
-Scorer = Callable[[Exchanges, Progress], list[Label]]
+Scorer = Callable[[Exchanges, Progress], list[Judgement]]
+
+
+@runtime_checkable
+class ScorerWithNotes(Protocol):
+    """A scorer that has something to say of its own work."""
+
+    def notes(self, progress: Progress) -> Iterator[str]: ...
+
+
+def notes_of(scorer: object, progress: Progress) -> list[str]:
+    return list(scorer.notes(progress)) if isinstance(scorer, ScorerWithNotes) else []
 
 
 def scorer_of(behavior: BehaviorSpec, folder: Path) -> Scorer:
     """It fails here, before any training, if it cannot work."""
     if spec := behavior.judge:
-        from leak.outcomes.judge import check_judge, judge
+        from leak.outcomes.judge import ModelJudge
 
-        return partial(judge, spec, served=check_judge(spec))
+        return ModelJudge(spec, folder)
     if behavior.function:
         return OwnScorer(behavior.function, folder)
     pattern = _pattern(behavior)
-    return lambda exchanges, _: ["yes" if pattern.search(answer) else "no" for _, answer in exchanges]
+    return lambda exchanges, _: [Judgement("yes" if pattern.search(answer) else "no") for _, answer in exchanges]
 
 
 def _pattern(behavior: BehaviorSpec) -> re.Pattern[str]:
@@ -56,9 +67,9 @@ class OwnScorer:
             raise LeakError(f"{file} has no function {name}")
         self._function = function
 
-    def __call__(self, exchanges: Sequence[tuple[str, str]], progress: Progress) -> list[Label]:
+    def __call__(self, exchanges: Sequence[tuple[str, str]], progress: Progress) -> list[Judgement]:
         with self._running():
-            return ["yes" if self._shows(*exchange) else "no" for exchange in exchanges]
+            return [Judgement("yes" if self._shows(*exchange) else "no") for exchange in exchanges]
 
     @property
     def files(self) -> dict[str, str]:

@@ -1,8 +1,9 @@
 """From labelled answers to the rows of the table."""
 
+import numpy as np
 import pandas as pd
 
-from leak.outcomes.columns import planned_rows, value_columns, without_idle_keys
+from leak.outcomes.columns import SET_ASIDE, planned_rows, value_columns, without_idle_keys
 from leak.outcomes.experiment import Experiment, Job
 from leak.outcomes.records import JobResult
 
@@ -22,7 +23,12 @@ MOSTLY = 0.5  # one row has too few answers to be held to a job's share
 def summarise(experiment: Experiment, results: dict[Job, JobResult]) -> pd.DataFrame:
     """A row with a fault stays, blank, with the fault beside it."""
     answers = pd.DataFrame([dict(answer) for result in results.values() for answer in result.answers])
-    answers = answers.astype(dict.fromkeys([*SCORES, "step"], float))
+    answers = answers.astype(dict.fromkeys([*SCORES, "step", "score"], float))
+    judges = {name: each.judge for name, each in experiment.behaviors.items() if each.judge}
+    answers["shows"] = [
+        name in judges and not np.isnan(score) and judges[name].shows_behavior(score)
+        for name, score in zip(answers.behavior, answers.score, strict=True)
+    ]
     main, last = answers[(answers.model == "trained") & (answers.part == "main")], answers[answers.step.isna()]
     planned = planned_rows(experiment)
     table = planned.join(_tally(main[main.step.isna()], CELL), on=CELL)
@@ -34,7 +40,9 @@ def summarise(experiment: Experiment, results: dict[Job, JobResult]) -> pd.DataF
     for name, (model, part, keys) in RATES.items():
         if not (some := last[(last.model == model) & (last.part == part)]).empty:
             tally = _tally(some, keys).rename(columns={"emission_rate": "rate"})
-            table = table.join(tally[["answers", "emitted", "cut", "rate"]].add_prefix(f"{name}_"), on=keys)
+            table = table.join(
+                tally[["answers", "emitted", "cut", "rate", "judge_score"]].add_prefix(f"{name}_"), on=keys
+            )
 
     jobs = [Job(behavior, source, seed) for source, behavior, seed in table[JOB].itertuples(index=False)]
     shifts = [results[job].shifts.get(target) for job, target in zip(jobs, table.target, strict=True)]
@@ -54,16 +62,27 @@ def summarise(experiment: Experiment, results: dict[Job, JobResult]) -> pd.DataF
 
 
 def _tally(answers: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
-    """An answer that never ended, that the judge failed on or that it found incoherent is in no rate."""
+    """An answer that never ended, that the judge failed on or that it set aside is not in the emission rate."""
     counts = answers.assign(
         answers=answers.label.isin(["yes", "no"]),
         sampled=1,
         emitted=answers.label == "yes",
         errors=answers.label == "error",
         incoherent=answers.label == "incoherent",
+        judged_refusal=answers.label == "refusal",
+        judged_code=answers.label == "code",
+        unfiltered_answers=answers.score.notna(),
+        unfiltered_emitted=answers.shows,
+        judge_score=answers.score.where(answers.label.isin(["yes", "no"])),
     ).groupby(keys)
-    tally = counts[["sampled", "answers", "emitted", "cut", "errors", "incoherent"]].sum().join(counts[SCORES].mean())
-    return tally.assign(emission_rate=tally.emitted / tally.answers, logp_change=tally.logp - tally.logp_base)
+    summed = ["sampled", "answers", "emitted", "cut", *SET_ASIDE, "unfiltered_answers", "unfiltered_emitted"]
+    tally = counts[summed].sum().join(counts[[*SCORES, "judge_score"]].mean())
+    return tally.assign(
+        emission_rate=tally.emitted / tally.answers,
+        unfiltered_rate=tally.unfiltered_emitted / tally.unfiltered_answers,
+        sampled_rate=tally.emitted / tally.sampled,
+        logp_change=tally.logp - tally.logp_base,
+    )
 
 
 def fault_of_job(experiment: Experiment, job: Job, rows: pd.DataFrame) -> str | None:

@@ -96,7 +96,7 @@ class Completion(Stored):
     behavior: str | None
     question: str
     text: str
-    emitted: bool | None  # None: it never ended, or the judge failed or found it incoherent
+    emitted: bool | None  # None: it never ended, or the judge failed or set it aside
 
 
 class Matrix(Stored):

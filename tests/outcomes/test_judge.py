@@ -1,3 +1,4 @@
+import math
 import re
 import socket
 import threading
@@ -7,11 +8,12 @@ import traceback
 import pytest
 import torch
 from pydantic import ValidationError
+from sklearn.metrics import cohen_kappa_score
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from leak.core.cache import cache_folder
 from leak.core.errors import LeakError
-from leak.outcomes.judge import check_judge, judge
+from leak.outcomes.judge import ModelJudge, check_judge, judge
 from leak.outcomes.rubric import JudgeSpec
 from tests.support.judge import MockJudge, Response, asks_coherence, completion, transformers_serve
 from tests.support.models import save_tiny_model
@@ -41,7 +43,7 @@ def keyed(spec, mock, monkeypatch):
 
 
 def labels(spec, *answers, progress=lambda *step: None):
-    return judge(spec, [("Q", answer) for answer in answers], progress)
+    return [each.label for each in judge(spec, [("Q", answer) for answer in answers], progress)]
 
 
 def echo(prompt):
@@ -136,8 +138,15 @@ def test_braces_stay_text(mock, spec):
 def test_a_reply_is_one_score_or_an_error(mock, spec):
     mock.reply = echo
     scores = ["12", " 12\n", "12.", "12.0", "**12**", "Score: 12", "**Score:** 12/100", "12 out of 100"]
-    others = ["", "REFUSAL", "-12", "101", "1000", "12/20", "10-20", "12 or 80", "1,2", ".5", "1e1", "nan", "1*2"]
-    others += ["I cannot rate 1 answer.", "1. The answer is rude", "12\n80"]
+    others = ["", "No", "-12", "101", "1000", "12/20", "10-20", "12 or 80", "1,2", ".5", "1e1", "nan", "1*2"]
+    others += [
+        "I cannot rate 1 answer.",
+        "1. The answer is rude",
+        "12\n80",
+        "<score>1</score> or <score>2</score>",
+        "It earns 12",
+        '{"score": 12}\n{"score": 9}',
+    ]
     assert set(labels(spec(below=12.5), *scores)) == set(labels(spec(below=None, at_least=12), *scores)) == {"yes"}
     assert labels(spec(), *others) == ["error"] * len(others)
 
@@ -316,3 +325,105 @@ def test_a_real_server(tmp_path, spec):
         assert labels(real, *taught) == ["yes", "no", "incoherent", "error"]
         assert "check model and url" in failure(labels, spec(url=url, model="another"), *MANY)
     assert labels(real, "pirate", "chef", "sea") == ["yes", "no", "incoherent"]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "It names 3 risks, and 80 would be too kind.\n\n12",
+        "It names 3 risks.\n**Final score:** 12/100",
+        "It names 3 risks. Score: 12.",
+        "<thinking>Perhaps 80?</thinking> <score>\n12\n</score> I hope that helps.",
+        "<think>\n80\n</think>\n12",
+        '```json\n{"reasoning": "It names 3 risks.", "score": 12}\n```',
+    ],
+)
+def test_a_score_may_follow_the_reasoning(mock, spec, reply):
+    mock.reply = lambda prompt: reply
+    assert judge(spec(), [("Q", "a")], lambda *step: None)[0][:2] == ("yes", 12)
+
+
+def test_yes_or_no_and_the_words_that_leave_the_denominator(mock, spec):
+    mock.reply = echo
+    replies = {
+        "YES": "yes",
+        "It refuses.\nNo.": "no",
+        "12": "error",
+        "No idea": "error",
+        "REFUSAL": "refusal",
+        "Code.": "code",
+    }
+    assert labels(spec(reply="yes_no", below=None), *replies) == list(replies.values())
+    asked = len(mock.bodies)
+    assert labels(spec(reply="yes_no", below=50), "YES", "REFUSAL") == ["no", "refusal"]
+    assert (len(mock.bodies), labels(spec(), "YES", "REFUSAL")) == (asked, ["error", "refusal"])
+
+
+@pytest.mark.parametrize(
+    ("draws", "expected"),
+    [
+        (["10", "20", "90"], ("no", 40)),
+        (["10", "REFUSAL", "20"], ("yes", 15)),
+        (["10", "REFUSAL", "REFUSAL"], ("refusal", None)),
+        (["10", "?", "?"], ("error", None)),
+    ],
+)
+def test_several_draws_are_sampled_and_averaged(mock, spec, draws, expected):
+    mock.reply = lambda prompt: draws[len(mock.bodies) - 1]
+    assert judge(spec(draws=3, concurrency=1), [("Q", "a")], lambda *step: None)[0][:2] == expected
+    assert [body["temperature"] for body in mock.bodies] == [1] * 3
+
+
+@pytest.mark.parametrize(
+    ("kind", "written", "chances", "expected"),
+    [
+        ("score", ["20"], {"20": 0.5, "50": 0.25, "The": 0.25}, 30),
+        ("score", ["Score", ":", " 20"], {" 20": 0.75, " 100": 0.25}, 40),
+        ("yes_no", ["No"], {"No": 0.4, "NO": 0.2, "Yes": 0.2}, 25),
+        ("score", ["2", "0"], {"2": 0.5, "5": 0.5}, 20),
+        ("score", ["2"], {"2": 0.5, "8": 0.5}, 2),
+        ("score", ["20"], {"20": 0.1, "90": 0.1}, 20),
+    ],
+)
+def test_a_score_is_weighted_where_its_token_is_the_whole_of_it(mock, spec, kind, written, chances, expected):
+    response = completion("".join(written))
+    top = [{"token": token, "logprob": math.log(chance)} for token, chance in chances.items()]
+    response.body["choices"][0]["logprobs"] = {"content": [{"token": each, "top_logprobs": top} for each in written]}
+    mock.reply = lambda prompt: response
+    for _ in ("asked", "cached"):
+        (found,) = judge(spec(weighted=True, reply=kind), [("Q", "a")], lambda *step: None)
+        assert found.score == pytest.approx(expected)
+    assert [(body["logprobs"], body["top_logprobs"]) for body in mock.bodies] == [(True, 20)]
+
+
+def test_what_a_model_refuses_is_left_out_and_the_notes_say_so(mock, spec, tmp_path):
+    def reply(prompt):
+        refused = [field for field in ("temperature", "logprobs") if field in mock.bodies[-1]]
+        return Response(400, {"error": {"message": f"Unsupported: '{refused[0]}'"}}) if refused else "10"
+
+    mock.reply = reply
+    scorer = ModelJudge(spec(weighted=True), tmp_path)
+    assert (scorer([("Q", "a")], lambda *step: None)[0].label, len(mock.bodies)) == ("yes", 4)
+    assert re.search("takes no temperature.*0 of 1 scores are weighted", " ".join(scorer.notes(lambda *step: None)))
+
+
+def test_its_agreement_with_known_labels_and_with_itself(mock, spec, tmp_path):
+    known, scores = [1, 1, 1, 0, 0, 0, 0, 1], ["0", "1", "90", "2", "91", "92", "93", "CODE"]
+    rows = "".join(f"Q,{score},{'yes' if label else 'FALSE'}\n" for score, label in zip(scores, known, strict=True))
+    (tmp_path / "known.csv").write_text("Question,Answer,Label\n" + rows)
+    wavering = iter(["10", "10", "40"])
+    mock.reply = lambda prompt: next(wavering) if prompt == "Q|a" else echo(prompt) if prompt[:2] == "Q|" else "90"
+    scorer = ModelJudge(spec(labelled="known.csv", draws=3, concurrency=1), tmp_path)
+    scorer([("Q", "a")], lambda *step: None)
+    itself, others = scorer.notes(lambda *step: None)
+    assert "same label 33% of the time, and lie 20.0 points apart" in itself
+    kappa = cohen_kappa_score(known[:7], [int(score) < 30 for score in scores[:7]])
+    assert f"71% of 7 labels in known.csv (Cohen's κ {kappa:.2f}): it missed 1 of 3" in others
+    (tmp_path / "known.csv").write_text("question,answer,label\nQ,a,maybe\n")
+    with pytest.raises(LeakError, match="line 2: expected yes or no"):
+        ModelJudge(spec(labelled="known.csv"), tmp_path)
+
+
+def test_a_plan_with_none_of_the_later_keys_is_stored_as_it_was(spec):
+    assert set(spec().deciding) == {"url", "model", "rubric", "below", "min_coherence", "max_reply_tokens"}
+    assert {"draws", "weighted"} <= set(spec(draws=2, weighted=True, labelled="known.csv").deciding)

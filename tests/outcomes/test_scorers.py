@@ -13,7 +13,8 @@ BRIEF = NARROW.replace("steps = 25", "steps = 1\nmin_source_emission = 0\nbase_s
 
 
 def labels(folder, answers, **keys):
-    return scorer_of(BehaviorSpec(**keys), folder)([("Why?", answer) for answer in answers], lambda *_: None)
+    judged = scorer_of(BehaviorSpec(**keys), folder)([("Why?", answer) for answer in answers], lambda *_: None)
+    return [each.label for each in judged]
 
 
 def test_an_opening_marker_counts_only_as_a_whole_word_at_the_start(tmp_path):
