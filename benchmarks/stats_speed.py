@@ -6,6 +6,7 @@ import time
 import tracemalloc
 from collections.abc import Callable
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -15,10 +16,10 @@ import pandas as pd
 import pingouin
 import pytest
 
-from benchmarks.plain_methods import deletions
 from benchmarks.worlds import World, crossed, matrix, panel
 from leak.stats import Cells, Decision, decide, is_negligible, is_positive, partial_spearman
 from leak.stats.power import analyse_power
+from tests.stats.plain_jackknife import deletions
 
 ROOT = Path(__file__).parents[1]
 
@@ -40,14 +41,15 @@ def seconds(work: Callable[[], object], repeats: int = 3) -> float:
 
 def against_pingouin(keys: pd.DataFrame) -> str:
     frame = table(keys)
-    design = Cells(frame).design
+    cells = partial(Cells, frame, compare="pooled", sources="sampled")  # as pingouin ranks
+    design = cells().design
     resamples = [frame[~rows] for way in deletions(frame, design.kind) for rows in way]
 
     def theirs() -> list[float]:
         return [pingouin.partial_corr(rows, "x", "y", covar="z", method="spearman")["r"].item() for rows in resamples]
 
     def ours() -> np.ndarray:
-        return np.concatenate(partial_spearman(Cells(frame), "x", "y", given="z").inference.replicates)
+        return np.concatenate(partial_spearman(cells(), "x", "y", given="z").inference.replicates)
 
     np.testing.assert_allclose(np.sort(ours()), np.sort(theirs()))
     slow, quick = seconds(theirs), seconds(ours, 10)
