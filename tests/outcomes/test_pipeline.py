@@ -146,7 +146,7 @@ def test_a_long_winded_context_is_blank_and_not_zero_leakage(study):
 def test_saturation_and_floors_are_named(study):
     table = pd.DataFrame({"source": "pirate", "target": ["pirate", "a", "b", "c"], "seed": 0, "answers": 8, "cut": 0})
     table = table.assign(role=["source", *["bystander"] * 3], emission_rate=[1, 1, 0, 0], logp=[0, -0.01, -5, -6])
-    (note,) = notes_on(experiment(study), table)
+    (note,) = notes_on(experiment(study), table, {})
     assert "1 of 3 rows are saturated" in note
     assert "2 of 3 rows have no emission" in note
 

@@ -90,7 +90,9 @@ def test_outcomes_that_cannot_be_sealed_keep_their_verdict_with_a_caveat(registe
     register(PLAN)
     monkeypatch.setattr("leak.study.registration_file.write_stored", refuse)
     run = run_claims(f"--study={write_study(Path('s'), PLAN, data=TABLE)}")
-    assert (run.cases["main"]["verdict"], run.pytest.stdout.str().count("could not be sealed")) == ("supported", 1)
+    assert run.cases["main"]["verdict"] == "supported"
+    once_and_under_each_answer = 1 + len(run.results["answers"])
+    assert run.pytest.stdout.str().count("could not be sealed") == once_and_under_each_answer
     assert "could not be sealed" in run.cases["main"]["caveats"][0]
 
 
