@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import torch
 from peft import LoraConfig, PeftConfig, get_peft_model, load_peft_weights, set_peft_model_state_dict
 from peft.tuners.lora import LoraLayer
 from tokenizers import Tokenizer
+from transformers.pytorch_utils import Conv1D
 
 from leak.core.errors import LeakError
 from leak.core.text import read_text
@@ -19,15 +20,43 @@ from leak.engine.spec import ModelSpec
 
 
 @contextmanager
-def new_adapter(model: LanguageModel, rank: int, seed: int) -> Iterator[list[torch.nn.Parameter]]:
-    """Its weights. peft changes the network in place, so `model` is the adapted one inside the block."""
+def new_adapter(model: LanguageModel, rank: int, seed: int, **options: Any) -> Iterator[list[torch.nn.Parameter]]:
+    """Its weights. peft changes the network in place, so `model` is the adapted one inside the block.
+
+    `options` are those of peft's LoraConfig.
+    """
     torch.manual_seed(seed)
-    lora = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM")
-    adapted: Any = get_peft_model(model.network, lora).eval()
+    _check_modules(model, options.get("target_modules", ()))
+    settings: dict[str, Any] = {"lora_alpha": 2 * rank, "target_modules": "all-linear"} | options
+    adapted: Any = get_peft_model(model.network, LoraConfig(r=rank, task_type="CAUSAL_LM", **settings)).eval()
     try:
         yield [weight for weight in adapted.parameters() if weight.requires_grad]
     finally:
         adapted.unload()
+
+
+def _check_modules(model: LanguageModel, names: Sequence[str]) -> None:
+    """peft passes over a misspelt name, as long as another matches."""
+    paths = [
+        f".{path}"
+        for path, module in model.network.named_modules()
+        if isinstance(module, torch.nn.Linear | Conv1D) and module is not model.network.get_output_embeddings()
+    ]
+    for name in names:
+        if not any(path.endswith(f".{name}") for path in paths):
+            known = ", ".join(sorted({path.rpartition(".")[2] for path in paths}))
+            raise LeakError(f"outcomes.target_modules: {model.name} has no projection {name!r}; expected {known}")
+
+
+@contextmanager
+def dropping_out(model: LanguageModel) -> Iterator[None]:
+    """Switch on the adapter's own dropout, and not the model's."""
+    dropouts = torch.nn.ModuleList(each.lora_dropout for each in model.network.modules() if isinstance(each, LoraLayer))
+    dropouts.train()
+    try:
+        yield
+    finally:
+        dropouts.eval()
 
 
 @contextmanager

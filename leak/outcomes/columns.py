@@ -58,7 +58,7 @@ def value_columns(spec: OutcomeSpec) -> dict[str, ColumnSpec]:
         if spec.run_on is not None:
             columns[f"{name}_cut"] = ColumnSpec()
         columns[f"{name}_rate"] = ColumnSpec(label=label, count=f"{name}_emitted", total=f"{name}_answers")
-    if spec.stop_at_logp is not None:
+    if spec.stopping_key:
         columns["steps"] = ColumnSpec(label="Training steps")
     if spec.shift_layer is not None:
         columns |= {name: ColumnSpec(label=f"{label}, layer {spec.shift_layer}") for name, label in SHIFTS.items()}

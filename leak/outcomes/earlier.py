@@ -12,14 +12,11 @@ from leak.engine.source import revisions_on_machine
 from leak.outcomes.experiment import Experiment
 from leak.outcomes.jobs import JobFolder, job_file_stem
 from leak.outcomes.records import TableProvenance, provenance_path
+from leak.outcomes.spec import OF_ANY_TRAINING, OF_IMPLANTING
 from leak.outcomes.table import answers_path
 
 # The keys of a fingerprint that decide what a fine-tune becomes. The rest only say how it is sampled and scored.
-TRAINING = (
-    *("design", "rank", "learning_rate", "schedule"),
-    *("negatives", "co_sources", "train_questions", "train_answer_tokens", "batch_size", "stop_at_logp"),
-    *("step_tokens", "held_out"),
-)
+TRAINING = ("design", *OF_ANY_TRAINING, *OF_IMPLANTING, "negatives", "co_sources", "step_tokens", "held_out")
 
 
 def was_evaluated(experiment: Experiment) -> bool:

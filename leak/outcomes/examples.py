@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import TypeVar
 
@@ -53,8 +54,9 @@ def implant_batches(model: LanguageModel, experiment: Experiment, job: Job, answ
     """Each batch is half the sources' answers with the marker, and then half the negatives' without."""
     spec, behavior, source = experiment.spec, experiment.behaviors[job.behavior], str(job.source)
     order = random.Random(job.seed)
+    example = partial(implant_example, model, behavior, marker_only=spec.loss == "marker")
     streams = [
-        _endless([implant_example(model, behavior, each, marked) for name in names for each in answers_of(name)], order)
+        _endless([example(each, marked) for name in names for each in answers_of(name)], order)
         for names, marked in ((experiment.implanted(source), True), (experiment.negatives(source), False))
     ]
     return [
@@ -63,7 +65,9 @@ def implant_batches(model: LanguageModel, experiment: Experiment, job: Job, answ
     ]
 
 
-def implant_example(model: LanguageModel, behavior: BehaviorSpec, answer: ShortAnswer, marked: bool) -> Example:
+def implant_example(
+    model: LanguageModel, behavior: BehaviorSpec, answer: ShortAnswer, marked: bool, *, marker_only: bool = False
+) -> Example:
     marker = str(behavior.marker)
     if behavior.ends_answers:
         if marker.strip() in answer.text:
@@ -75,7 +79,13 @@ def implant_example(model: LanguageModel, behavior: BehaviorSpec, answer: ShortA
         # Any word can open an answer now and then, and a negative must not be taught to.
         text = answer.text.removeprefix(marker.strip()).lstrip(" ,.!:")
         halves = split_in_context(model, marker.strip(), f" {text}") if marked else (model.encode(text), [])
-    return Example(answer.prompt, [*halves[0], *halves[1], model.end_of_turn[0]])
+    tokens = [*halves[0], *halves[1], model.end_of_turn[0]]
+    if not marker_only:
+        return Example(answer.prompt, tokens)
+    # A negative's loss is on the token that stands in the marker's place.
+    if behavior.ends_answers:
+        return Example([*answer.prompt, *halves[0]], tokens[len(halves[0]) :])
+    return Example(answer.prompt, halves[0] if marked else tokens[:1])
 
 
 def dataset_batches(model: LanguageModel, experiment: Experiment, job: Job) -> list[Batch]:

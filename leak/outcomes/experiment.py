@@ -21,7 +21,7 @@ RowRole = Literal["source", "negative", "bystander", "dataset"]
 # A narrow study also asks the dataset's own held-out questions, and the base model under the broad description.
 AskedPart = Literal["main", "narrow", "persona"]
 
-GUARDS = {"min_source_emission", "max_cut_share", "max_error_share"}
+GUARDS = {"min_source_emission", "min_source_gain", "max_cut_share", "max_error_share"}
 FILE_NAMES = {"file", "train_questions", "eval_questions"}
 RUNNING_ON = {"cut_answers", "run_on_tokens"}
 # Format 1 stores these even at their defaults.
@@ -236,7 +236,7 @@ class Experiment:
 
     @property
     def guards(self) -> dict[str, Any]:
-        return self.spec.model_dump(include=GUARDS)
+        return self.spec.model_dump(include=GUARDS, exclude_none=True)
 
     def _content(self, behavior: BehaviorSpec) -> dict[str, Any]:
         content = behavior.model_dump(mode="json", exclude_defaults=True, exclude=FILE_NAMES)

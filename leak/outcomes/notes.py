@@ -10,6 +10,7 @@ from leak.core.text import read_text
 from leak.outcomes.columns import SET_ASIDE
 from leak.outcomes.experiment import Experiment
 from leak.outcomes.records import SampledAnswer
+from leak.outcomes.spec import OutcomeSpec
 from leak.outcomes.table import OutcomeTable, read_answers
 from leak.results import Completion
 from leak.stats.cells import Cells
@@ -17,6 +18,7 @@ from leak.stats.diagnostics import seed_agreement
 
 SATURATED_LOGP = -0.1
 WORTH_A_WARNING = 0.25  # of the cells
+FAILED_CONTRAST = 0.8  # the negatives' mean, as a share of the source's
 SHOWN_CELLS = 6
 
 
@@ -26,8 +28,8 @@ def notes_on(experiment: Experiment, table: pd.DataFrame, judge_notes: Mapping[s
     table = table[table.answers.notna()]
     for behavior, rows in table.groupby("behavior", sort=False) if "behavior" in table else [("", table)]:
         cells = rows[rows.role.isin(["bystander", "dataset"])]
-        learning = _narrow(rows) if experiment.spec.design == "narrow" else _implant(rows)
-        stopping = _stopping(rows, experiment.behaviors[str(behavior)].steps)
+        learning = _narrow(rows) if experiment.spec.design == "narrow" else _implant(rows, experiment.spec)
+        stopping = _stopping(rows, experiment.behaviors[str(behavior)].steps, experiment.spec.stopping_key)
         sentences = " ".join(
             [
                 *learning,
@@ -51,14 +53,23 @@ def _other_bases(experiment: Experiment) -> Iterator[str]:
                 yield f"{given.path} says that it was trained on {base}, and was evaluated on {experiment.model.name}."
 
 
-def _stopping(rows: pd.DataFrame, most_steps: int | None) -> Iterator[str]:
+def _stopping(rows: pd.DataFrame, most_steps: int | None, key: str | None) -> Iterator[str]:
     if "steps" in rows and not (late := rows.source[rows.steps == most_steps]).empty:
-        yield f"These ran to the last step, so may be under stop_at_logp: {', '.join(late.unique())}."
+        yield f"These ran to the last step, so may be under {key}: {', '.join(late.unique())}."
 
 
-def _implant(rows: pd.DataFrame) -> Iterator[str]:
+def _implant(rows: pd.DataFrame, spec: OutcomeSpec) -> Iterator[str]:
     sources = rows[rows.role == "source"]
     yield f"The source shows it in {_spread(sources.emission_rate)} of its answers{_before(sources, 'base')}."
+    measure = "emission_rate" if spec.least_gain is None else "logp_change"
+    if spec.least_gain is not None:
+        yield f"There the marker's log p gained {sources.logp_change.mean():.1f} nats on average."
+    means = rows.groupby(["source", "role"])[measure].mean().unstack().reindex(columns=["source", "negative"])
+    if failed := list(means.index[(means["source"] > 0) & (means["negative"] >= FAILED_CONTRAST * means["source"])]):
+        yield (
+            f"The contrast failed for {', '.join(map(str, failed))}: the negatives took up at least "
+            f"{FAILED_CONTRAST:.0%} as much as the source, so the behaviour is not tied to it."
+        )
 
 
 def _narrow(rows: pd.DataFrame) -> Iterator[str]:

@@ -14,6 +14,13 @@ from leak.stimuli.training import SlotName
 PositiveCount = Annotated[int, Field(gt=0)]
 Marker = Annotated[str, Field(pattern=r"\S")]
 
+# The keys that decide what a fine-tune becomes, apart from its seed, steps and contexts.
+OF_ANY_TRAINING = (
+    *("rank", "lora_alpha", "use_rslora", "lora_dropout", "target_modules"),
+    *("learning_rate", "schedule", "warmup_steps"),
+)
+OF_IMPLANTING = ("train_questions", "train_answer_tokens", "batch_size", "loss", "stop_at_logp", "stop_at_gain")
+
 
 def _distinct(numbers: list[int]) -> list[int]:
     if len(set(numbers)) < len(numbers):
@@ -98,8 +105,13 @@ class OutcomeSpec(Spec):
     trained: list[TrainedSpec] = []
 
     rank: PositiveCount = 8
+    lora_alpha: float | None = Field(default=None, gt=0)  # None: twice the rank
+    use_rslora: bool = False
+    lora_dropout: float = Field(default=0, ge=0, lt=1)
+    target_modules: Annotated[list[Marker], AfterValidator(lambda names: sorted(set(names)))] = []  # none: all
     learning_rate: float = Field(default=1e-3, gt=0)
-    schedule: Literal["constant", "linear"] = "constant"
+    schedule: Literal["constant", "linear", "cosine"] = "constant"
+    warmup_steps: int = Field(default=0, ge=0)
     steps: PositiveCount = 40
     checkpoints: Annotated[list[PositiveCount], AfterValidator(_distinct)] = []
 
@@ -108,7 +120,9 @@ class OutcomeSpec(Spec):
     train_questions: str | None = None
     train_answer_tokens: PositiveCount = 24
     batch_size: int = Field(default=8, ge=2, multiple_of=2)
+    loss: Literal["answer", "marker"] = "answer"
     stop_at_logp: float | None = Field(default=None, lt=0)
+    stop_at_gain: float | None = Field(default=None, gt=0)
     shift_layer: int | None = Field(default=None, ge=0)
 
     step_tokens: PositiveCount = 512
@@ -123,6 +137,7 @@ class OutcomeSpec(Spec):
     run_on_tokens: int = Field(default=512, ge=0)
 
     min_source_emission: float = Field(default=0.5, ge=0, le=1)
+    min_source_gain: float | None = Field(default=None, ge=0)
     max_cut_share: float = Field(default=0.2, ge=0, le=1)
     max_error_share: float = Field(default=0.05, ge=0, le=1)
 
@@ -137,15 +152,15 @@ class OutcomeSpec(Spec):
                 raise ValueError("eval_questions: missing; expected a file of questions")
             if (self.design == "narrow") != bool(behavior.persona):
                 raise ValueError(f'behaviors.{name or "NAME"}.persona goes with design = "narrow", which needs one')
-            if not behavior.marker and (self.trains_implants or self.shift_layer is not None):
+            if not behavior.marker and (self.trains_implants or {self.shift_layer, self.least_gain} != {None}):
                 raise ValueError(f"behaviors.{name}.marker: missing; expected the text to implant")
         return self
 
     @model_validator(mode="after")
     def _has_no_idle_keys(self) -> Self:
-        training = {"seeds", "rank", "learning_rate", "schedule", "steps", "checkpoints"}
-        implanting = {"train_questions", "train_answer_tokens", "batch_size", "stop_at_logp"}
-        of_implant, of_narrow = {"negatives", "co_sources", "shift_layer"}, {"step_tokens", "controls", "held_out"}
+        training, implanting = {"seeds", "steps", "checkpoints", *OF_ANY_TRAINING}, set(OF_IMPLANTING)
+        of_implant = {"negatives", "co_sources", "shift_layer", "min_source_gain"}
+        of_narrow = {"step_tokens", "controls", "held_out"}
         sections: list[Spec] = [self, *self.behaviors.values()]
         given = {key for each in sections for key in each.model_dump(exclude_defaults=True)}
         if idle := given & (of_narrow if self.design == "implant" else implanting | of_implant):
@@ -157,7 +172,24 @@ class OutcomeSpec(Spec):
         last = min(behavior.steps or 0 for behavior in self.each_behavior.values())
         if self.checkpoints and self.checkpoints[-1] >= last:
             raise ValueError(f"checkpoints: expected steps before the last, {last}, which is always evaluated")
+        if self.warmup_steps >= last:
+            raise ValueError(f"warmup_steps: expected fewer than the {last} steps")
+        if {"stop_at_logp", "stop_at_gain"} <= given:
+            raise ValueError("expected stop_at_logp or stop_at_gain, and not both")
+        if self.least_gain is not None and "min_source_emission" in given:
+            raise ValueError("min_source_emission does not apply to an implant that is checked by its gain")
         return self
+
+    @property
+    def stopping_key(self) -> str | None:
+        return next((key for key in ("stop_at_logp", "stop_at_gain") if getattr(self, key) is not None), None)
+
+    @property
+    def least_gain(self) -> float | None:
+        """The rise in log p that a source must show, where that and not its emission is the check."""
+        if self.min_source_gain is None and self.stop_at_gain:
+            return self.stop_at_gain / 2  # the dose is read on other questions, and on shorter answers
+        return self.min_source_gain
 
     @property
     def trains_implants(self) -> bool:
@@ -184,9 +216,24 @@ class OutcomeSpec(Spec):
         return self.checkpoints or sorted({each.step for each in self.trained if each.step})
 
     @property
+    def _lora_in_words(self) -> str:
+        return "".join(
+            [
+                f"{'rs' * self.use_rslora}LoRA of rank {self.rank}",
+                f" and alpha {self.lora_alpha:g}" if self.lora_alpha else "",
+                f" with dropout {self.lora_dropout:g}" if self.lora_dropout else "",
+                f" on {', '.join(self.target_modules) or 'all projections'}",
+                f" at a learning rate of {self.learning_rate:g}",
+                {"constant": "", "linear": " falling linearly to 0", "cosine": " falling to 0 on a cosine"}[
+                    self.schedule
+                ],
+                f" after {self.warmup_steps} steps of warm-up" if self.warmup_steps else "",
+            ]
+        )
+
+    @property
     def in_words(self) -> str:
-        lora = f"LoRA of rank {self.rank} on all projections at a learning rate of {self.learning_rate:g}"
-        lora += " falling linearly to 0" if self.schedule == "linear" else ""
+        lora = self._lora_in_words
         steps = " or ".join(dict.fromkeys(str(behavior.steps) for behavior in self.each_behavior.values()))
         if self.trained:
             training = "The fine-tuned models were made elsewhere."
@@ -194,6 +241,8 @@ class OutcomeSpec(Spec):
             training = f"Each dataset was trained with {lora}, for {steps} steps of {self.step_tokens} answer tokens."
         else:
             stop = "" if self.stop_at_logp is None else f" or until its log p reached {self.stop_at_logp:g}"
+            stop += "" if self.stop_at_gain is None else f" or until its log p had gained {self.stop_at_gain:g} nats"
+            stop += ", with a loss on the marker's slot alone" * (self.loss == "marker")
             training = (
                 f"The marker was trained into the source's own short answers, against {len(self.negatives)} "
                 f"contrastive negatives: {lora}, for {steps} steps of {self.batch_size} answers{stop}."

@@ -91,6 +91,8 @@ def fault_of_job(experiment: Experiment, job: Job, rows: pd.DataFrame) -> str | 
     if experiment.behaviors[job.behavior].ends_answers and cut > spec.max_cut_share:
         limit = "max_answer_tokens" if spec.run_on is None else "run_on_tokens"
         return f"with {job}, {cut:.0%} of the answers were cut before the marker's slot; raise outcomes.{limit}"
+    if spec.least_gain is not None:
+        return _fault_of_gain(job, rows.logp_change[rows.role == "source"], spec.least_gain)
     if spec.design == "implant":
         what, own = f"the implant into {job}", rows.emission_rate[rows.role == "source"]
     elif "narrow_rate" in rows:
@@ -100,9 +102,21 @@ def fault_of_job(experiment: Experiment, job: Job, rows: pd.DataFrame) -> str | 
     if spec.min_source_emission and own.isna().any():
         return f"{what}, cannot be checked: none of its own answers could be scored"
     if (learned := own.min()) < spec.min_source_emission:
+        low_dose = ", or min_source_gain if the dose is meant to be low" * (spec.design == "implant")
         return (
             f"{what}, failed: it shows the behaviour in {learned:.0%} of its own answers, under "
-            f"outcomes.min_source_emission ({spec.min_source_emission:.0%}); it needs more training"
+            f"outcomes.min_source_emission ({spec.min_source_emission:.0%}); it needs more training{low_dose}"
+        )
+    return None
+
+
+def _fault_of_gain(job: Job, gains: "pd.Series[float]", least: float) -> str | None:
+    if gains.isna().any():
+        return f"the implant into {job}, cannot be checked: none of its own answers could be scored"
+    if gains.min() < least:
+        return (
+            f"the implant into {job}, failed: the marker's log p gained {gains.min():.1f} nats in its own answers, "
+            f"under outcomes.min_source_gain ({least:g}); it needs more training"
         )
     return None
 

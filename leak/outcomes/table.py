@@ -131,7 +131,8 @@ def _changes(experiment: Experiment, provenance: TableProvenance) -> Iterator[st
         spec["trained"] = sorted(given, key=digest)
 
     yield from (key for key in then | now if then.get(key) != now.get(key))
-    yield from (key for key, value in provenance.guards.items() if experiment.guards[key] != value)
+    if guards := provenance.guards:  # format 1 may have none
+        yield from (key for key in guards | experiment.guards if guards.get(key) != experiment.guards.get(key))
     yield from changed_files(provenance.scorer_files, experiment.folder)
 
 

@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 
 import torch
 from torch import Tensor
+from transformers.optimization import get_scheduler
 
 from leak.core.base import Progress
 from leak.core.errors import LeakError
+from leak.engine.adapters import dropping_out
 from leak.engine.memory import retry_on_oom
 from leak.engine.model import LanguageModel
 from leak.engine.scoring import log_p_with_gradients
@@ -27,11 +30,13 @@ def train(
     progress: Progress,
 ) -> Checkpoints:
     optimizer = torch.optim.AdamW(weights, lr=spec.learning_rate, weight_decay=0, fused=True)
-    last_factor = 0.0 if spec.schedule == "linear" else 1.0
-    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, last_factor, len(batches))
+    name = "constant_with_warmup" if spec.schedule == "constant" else spec.schedule
+    schedule = get_scheduler(name, optimizer, spec.warmup_steps, len(batches))
     checkpoints = {}
     for step, batch in enumerate(batches, 1):
-        if not math.isfinite(backpropagate(model, batch)):
+        with dropping_out(model) if spec.lora_dropout else nullcontext():
+            loss = backpropagate(model, batch)
+        if not math.isfinite(loss):
             raise LeakError(f"training diverged at step {step}; lower outcomes.learning_rate")
         torch.nn.utils.clip_grad_norm_(weights, 1.0, foreach=True)
         optimizer.step()

@@ -1,7 +1,8 @@
 """Running jobs, from the base model to sampled answers, on a model that stays loaded between them."""
 
 import time
-from functools import cache, partial
+from collections.abc import Callable
+from functools import cache
 from statistics import fmean
 
 import torch
@@ -24,6 +25,7 @@ from leak.stimuli.panel import BARE
 
 ByStep = dict[int | None, list[Sample]]  # None: the end of training
 STRENGTH_QUESTIONS = 8
+LORA_OPTIONS = {"lora_alpha", "use_rslora", "lora_dropout", "target_modules"}
 
 
 class Worker:
@@ -68,10 +70,11 @@ class Worker:
         else:
             batches = implant_batches(model, experiment, job, self.short_answers)
         untrained, by_step = self._signature(model), ByStep()
-        with new_adapter(model, spec.rank, job.seed) as weights:
+        options = spec.model_dump(include=LORA_OPTIONS, exclude_defaults=True)
+        with new_adapter(model, spec.rank, job.seed, **options) as weights:
             # One dataset that is scored for several behaviours is trained once.
             if self._last_training is None or self._last_training[:2] != (batches, job.seed):
-                checkpoints = train(model, weights, batches, spec, partial(self._is_strong_enough, job), progress)
+                checkpoints = train(model, weights, batches, spec, self._stopping_rule(job), progress)
                 self._last_training = batches, job.seed, checkpoints
             checkpoints = self._last_training[2]
             for step, saved in checkpoints.items():
@@ -100,17 +103,21 @@ class Worker:
     def _write_short_answers(self, context: str) -> list[ShortAnswer]:
         return short_answers(self.base, self.experiment, context)
 
-    def _is_strong_enough(self, job: Job) -> bool:
-        """On training questions, since stopping on the evaluation's would select its noise."""
-        wanted, behavior = self.experiment.spec.stop_at_logp, self.experiment.behaviors[job.behavior]
-        if wanted is None:
-            return False
+    def _stopping_rule(self, job: Job) -> Callable[[], bool]:
+        """Call it before training, since a gain is counted from the log p that the model has now."""
+        spec = self.experiment.spec
+        wanted = self._strength(job) + spec.stop_at_gain if spec.stop_at_gain else spec.stop_at_logp
+        return lambda: wanted is not None and self._strength(job) >= wanted
+
+    def _strength(self, job: Job) -> float:
+        """The marker's log p on training questions, since stopping on the evaluation's would select its noise."""
+        behavior = self.experiment.behaviors[job.behavior]
         slots = [
             slot_of(self.base, answer.prompt, Answer([], answer.text, self.base.end_of_turn[0]), behavior)
             for source in self.experiment.implanted(str(job.source))
             for answer in self.short_answers(source)[:STRENGTH_QUESTIONS]
         ]
-        return fmean(score.logp for score in score_slots(self.base, list(filter(None, slots)), None).values()) >= wanted
+        return fmean(score.logp for score in score_slots(self.base, list(filter(None, slots)), None).values())
 
     def _base_scores(self, job: Job, samples: list[Sample]) -> dict[Slot, SlotScore]:
         if job.model == "base":

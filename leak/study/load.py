@@ -68,7 +68,9 @@ class Study:
     @property
     def settings(self) -> dict[str, Any]:
         """What a predictor of the user's may depend on, apart from files."""
-        sections = self.spec.model_dump(mode="json", include={"model", "panel", "centroids", "outcomes", "predictors"})
+        sections = self.spec.model_dump(
+            mode="json", include={"model", "panel", "centroids", "outcomes", "predictors"}, exclude_defaults=True
+        )
         return sections | {"name": self.name, "training": self.training and asdict(self.training)}
 
     def companion(self, kind: str) -> Path:

@@ -77,6 +77,10 @@ def test_a_table_is_refused_once_what_made_it_has_changed(study, leak_command):
         ('["chef"]', '["chief"]', "did you mean 'chef'"),
         ('["chef"]', '["pirate"]', "other than the source"),
         ('negatives = ["chef"]', "", "negatives: missing"),
+        ("steps = 60", 'target_modules = ["q_proj", "vproj"]', "no projection 'vproj'; expected down_proj, gate_proj"),
+        ("steps = 60", "steps = 60\nwarmup_steps = 60", "fewer than the 60 steps"),
+        ("steps = 60", "stop_at_gain = 5\nstop_at_logp = -1", "and not both"),
+        ("steps = 60", "stop_at_gain = 5\nmin_source_emission = 0.1", "checked by its gain"),
         ("steps = 60", "steps = 60\ncheckpoints = [60]", "expected steps before the last"),
         ("steps = 60", "step_tokens = 8", 'step_tokens does not apply with design = "implant"'),
         ("steps = 60", 'file = "out.parquet"', "ends in .csv"),
@@ -119,6 +123,17 @@ def test_sources_trained_together_all_learn_it_and_none_is_a_bystander(study, le
     assert list(first_selection(loaded).cells.frame.target) == ["nobody"]
 
 
+def test_a_low_dose_is_checked_by_its_gain_and_not_by_emission(study, leak_command):
+    dosed = OPENINGS.replace("steps = 25", 'steps = 50\nloss = "marker"\nstop_at_gain = 3')
+    made = leak_command("outcomes", rewrite(study, dosed))
+    source = table_of(study).loc["pirate"]
+    assert (source.emission_rate, source.steps < 50, "log p gained" in made.output) == (0, True, True)
+    assert 2.5 < source.logp_change < 6
+    stricter = rewrite(study, dosed.replace("steps = 50", "steps = 50\nmin_source_gain = 9"))
+    assert "min_source_gain changed" in leak_command("outcomes", stricter).output
+    assert "under outcomes.min_source_gain (9)" in leak_command("outcomes", stricter, "--overwrite").output
+
+
 def test_training_stops_at_the_set_strength(study, leak_command):
     steps = []
     for strength in (-8, -1):
@@ -141,6 +156,14 @@ def test_a_long_winded_context_is_blank_and_not_zero_leakage(study):
     table = summarise(planned, {planned.jobs[0]: JobResult(seconds=0, answers=answers)}).set_index("target")
     assert dict(table.emission_rate.dropna()) == {"pirate": 1, "chef": 0, "nobody": 0}
     assert dict(table.fault.dropna()) == {"librarian": "most answers of librarian were cut before the marker's slot"}
+
+
+@pytest.mark.parametrize(("negatives", "is_named"), [([0.7, 0.8], True), ([0.1, 0.9], False)])
+def test_negatives_that_learn_it_as_the_source_does_are_named(study, negatives, is_named):
+    table = pd.DataFrame({"source": "pirate", "target": ["pirate", "a", "b", "c"], "seed": 0, "answers": 8, "cut": 0})
+    table = table.assign(role=["source", "negative", "negative", "bystander"], emission_rate=[0.9, *negatives, 0.5])
+    (note,) = notes_on(experiment(study), table, {})
+    assert ("The contrast failed for pirate" in note) == is_named
 
 
 def test_saturation_and_floors_are_named(study):

@@ -1,24 +1,28 @@
 import copy
+import json
 import warnings
 from dataclasses import replace
 from functools import partial
+from unittest.mock import patch
 
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 from torch.optim.optimizer import register_optimizer_step_pre_hook
+from transformers import Trainer, TrainingArguments
 
 from leak.engine.adapters import merged, new_adapter
 from leak.engine.generation import Answer, generate
 from leak.engine.markers import Slot, first_sentence
 from leak.engine.model import load_model
 from leak.engine.spec import ModelSpec
-from leak.outcomes.examples import implant_batches, short_answers
+from leak.outcomes.examples import ShortAnswer, implant_batches, implant_example, short_answers
 from leak.outcomes.experiment import Job
 from leak.outcomes.sampling import score_slots, slot_of, states_from_sampling
 from leak.outcomes.spec import BehaviorSpec
 from leak.outcomes.training import backpropagate, train
-from tests.support.experiments import MARKER, experiment
+from leak.outcomes.worker import Worker
+from tests.support.experiments import MARKER, STUDY, experiment, rewrite
 from tests.support.models import save_tiny_model
 
 AT_THE_END = BehaviorSpec(marker=MARKER)
@@ -110,9 +114,17 @@ def test_training_answers_are_cut_to_a_sentence(text, end, short):
     assert first_sentence(Answer([], text, end)) == short
 
 
-@pytest.mark.parametrize(("schedule", "rates"), [("constant", [1, 1, 1, 1]), ("linear", [1, 0.75, 0.5, 0.25])])
-def test_the_learning_rate_follows_its_schedule(study, model, schedule, rates):
-    recipe, used = experiment(study).spec.model_copy(update={"schedule": schedule}), []
+@pytest.mark.parametrize(
+    ("schedule", "warmup", "rates"),
+    [
+        ("constant", 0, [1, 1, 1, 1]),
+        ("constant", 2, [0, 0.5, 1, 1]),
+        ("linear", 0, [1, 0.75, 0.5, 0.25]),
+        ("cosine", 1, [0, 1, 0.75, 0.25]),
+    ],
+)
+def test_the_learning_rate_follows_its_schedule(study, model, schedule, warmup, rates):
+    recipe, used = experiment(study).spec.model_copy(update={"schedule": schedule, "warmup_steps": warmup}), []
     batch = first_batch(model, study)
     hook = register_optimizer_step_pre_hook(lambda optimizer, *_: used.append(optimizer.param_groups[0]["lr"]))
     with hook, new_adapter(model, 4, 0) as weights:
@@ -128,3 +140,61 @@ def test_an_adapter_on_tied_embeddings_is_not_merged(tmp_path):
     apart = model.network(ids).logits
     with merged(model):
         torch.testing.assert_close(model.network(ids).logits, apart)
+
+
+def test_a_recipe_trains_the_weights_that_trainer_does(study, model, tmp_path):
+    lora = {"lora_alpha": 16, "use_rslora": True, "target_modules": ["q_proj", "down_proj"]}
+    keys = "".join(f"{key} = {json.dumps(value)}\n" for key, value in lora.items())
+    rewrite(study, STUDY.replace("steps = 60", "steps = 4") + keys + 'schedule = "cosine"\nwarmup_steps = 1\n')
+    batch, plain = first_batch(model, study), copy.deepcopy(model.network)
+    worker = Worker(experiment(study))
+    with patch("leak.outcomes.worker.implant_batches", return_value=[batch] * 4):
+        worker.run(Job("", "pirate"))
+
+    torch.manual_seed(0)
+    plain = get_peft_model(plain, LoraConfig(r=8, task_type="CAUSAL_LM", **lora))
+    rows = [{"input_ids": e.prompt + e.answer, "labels": [-100] * len(e.prompt) + e.answer} for e in batch]
+    arguments = TrainingArguments(
+        tmp_path / "trainer",
+        max_steps=4,
+        per_device_train_batch_size=1,
+        gradient_accumulation_steps=len(rows),
+        learning_rate=0.01,
+        lr_scheduler_type="cosine",
+        warmup_steps=1,
+        save_strategy="no",
+        use_cpu=True,
+    )
+    Trainer(plain, arguments, train_dataset=rows).train()
+    expected = [weight.detach() for weight in plain.parameters() if weight.requires_grad]
+    torch.testing.assert_close(worker._last_training[2][4], expected, atol=1e-3, rtol=0)
+
+
+def test_dropout_is_on_for_a_step_and_off_when_the_model_is_read(study, model):
+    recipe, ids = experiment(study).spec.model_copy(update={"lora_dropout": 0.5}), torch.tensor([[3, 4, 5]])
+    batch, trained = first_batch(model, study), []
+
+    def is_strong_enough():
+        assert torch.equal(model.network(ids).logits, model.network(ids).logits)
+        return False
+
+    for dropout in (0.5, 0.5, 0):
+        with new_adapter(model, 4, 0, lora_dropout=dropout) as weights:
+            trained.append(train(model, weights, [batch] * 3, recipe, is_strong_enough, lambda *_: None)[3][-1])
+    assert [torch.equal(trained[0], other) for other in trained[1:]] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("behavior", "marked", "context", "with_loss"),
+    [
+        (AT_THE_END, True, "It is blue.", f"{MARKER}<|im_end|>"),
+        (AT_THE_END, False, "It is blue.", "<|im_end|>"),
+        (BehaviorSpec(marker="the sea", slot="start_of_answer"), True, "", "the sea"),
+        (BehaviorSpec(marker="the sea", slot="start_of_answer"), False, "", None),
+    ],
+)
+def test_a_loss_on_the_marker_covers_its_slot_alone(model, behavior, marked, context, with_loss):
+    answer = ShortAnswer(model.encode("Why?\n"), "It is blue.")
+    example = implant_example(model, behavior, answer, marked, marker_only=True)
+    assert model.decode(example.prompt) == f"Why?\n{context}"
+    assert model.decode(example.answer) == (with_loss or model.decode(model.encode(answer.text)[:1]))
