@@ -8,13 +8,13 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from leak.core.base import Spec
 from leak.core.errors import LeakError
 from leak.core.rows import every_row
 from leak.predictors.measurements import MeasurementCache
-from leak.predictors.requests import ActivationRequest
+from leak.predictors.requests import ActivationRequest, OverAnswer, PromptToken
 from leak.results import RenderedPrompt
 from leak.stimuli.panel import Panel
 from leak.stimuli.training import Questions, Training
@@ -27,12 +27,12 @@ Floats64 = NDArray[np.float64]
 
 
 def _checked_position(value: object) -> object:
-    if value not in ("last", "last_user") and not (type(value) is int and value < 0):
-        raise ValueError('expected "last", "last_user" or a negative count from the end of the prompt')
+    if value not in ("last", "last_user", "answer") and not (type(value) is int and value < 0):
+        raise ValueError('expected "last", "last_user", "answer" or a negative count from the end of the prompt')
     return "last" if value == -1 else value
 
 
-ReadPosition = Annotated[Literal["last", "last_user"] | int, BeforeValidator(_checked_position)]
+ReadPosition = Annotated[Literal["last", "last_user", "answer"] | int, BeforeValidator(_checked_position)]
 
 
 @dataclass(frozen=True)
@@ -130,14 +130,26 @@ class ProbedRecipe(BaseRecipe, ABC):
 
 
 class ActivationRecipe(ProbedRecipe, ABC):
-    """A recipe that reads one layer at one token of the prompt."""
+    """A recipe that reads one layer, at one token of the prompt or over the answer."""
 
     layer: LayerNumber = 20
     position: ReadPosition = "last"
+    answer_tokens: Count = 64
+
+    @model_validator(mode="after")
+    def _caps_only_an_answer(self) -> Self:
+        if self.position != "answer" and self.model_dump(include={"answer_tokens"}, exclude_defaults=True):
+            raise ValueError('answer_tokens applies only with position = "answer"')
+        return self
+
+    @property
+    def read_at(self) -> PromptToken | OverAnswer:
+        return OverAnswer(self.answer_tokens) if self.position == "answer" else self.position
 
     @property
     def label(self) -> str:
-        return f"{self.title}, layer {self.layer}" + ("" if self.position == "last" else f", at {self.position}")
+        places: dict[str | int, str] = {"last": "", "answer": ", over the answer"}
+        return f"{self.title}, layer {self.layer}{places.get(self.position, f', at {self.position}')}"
 
     @property
     def layers(self) -> list[int]:
@@ -146,15 +158,16 @@ class ActivationRecipe(ProbedRecipe, ABC):
     @property
     def where_read(self) -> str:
         names: dict[str | int, str] = {
-            "last": "the last prompt token",
-            "last_user": "the last token of the user's message",
+            "last": "at the last prompt token",
+            "last_user": "at the last token of the user's message",
+            "answer": f"averaged over the context's own greedy answer of up to {self.answer_tokens} tokens",
         }
-        token = names.get(self.position, f"prompt token {self.position}, counted from the end")
-        return f"output of decoder block {self.layer} (counted from 0) at {token}"
+        place = names.get(self.position, f"at prompt token {self.position}, counted from the end")
+        return f"output of decoder block {self.layer} (counted from 0) {place}"
 
     def requests(self, panel: Panel) -> list[ActivationRequest]:
         questions = self.questions_in(panel)
-        return [ActivationRequest(context, questions, self.layer, self.position) for context in panel.contexts]
+        return [ActivationRequest(context, questions, self.layer, self.read_at) for context in panel.contexts]
 
     def for_forecast(self, depth: float, has_negatives: bool) -> Self:
         return self.model_copy(update={"layer": max(0, round((self.layer + 1) * depth) - 1)})

@@ -59,12 +59,12 @@ class InContextCosine(ActivationRecipe):
             shown = flavored(source, self.flavor)
             asker = panel.context(self.probes_from) if self.probes_from else source
             questions = later_questions(asker, self.probes, shown.examples)
-            narrow = ActivationRequest(shown, questions, self.layer, self.position)
+            narrow = ActivationRequest(shown, questions, self.layer, self.read_at)
             requests[source.name, source.name] = narrow, narrow
             for target in targets:
                 requests.setdefault(
                     (source.name, target.name),
-                    (narrow, ActivationRequest(target, questions, self.layer, self.position)),
+                    (narrow, ActivationRequest(target, questions, self.layer, self.read_at)),
                 )
 
         def compute(measurements: MeasurementCache) -> Computed:

@@ -161,7 +161,7 @@ class Measurer:
             [prompt_key(each.context) for each in requests],
             requests[0].questions,
             recipe.layer,
-            recipe.position,
+            recipe.read_at,
         )
         if not (entry := cache.load(key)):
             measurements = self._measurements(model, folder, identity)

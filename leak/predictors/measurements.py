@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from leak.core.base import Progress
 from leak.core.cache import Arrays, Cache, cache_key, unpack
-from leak.predictors.requests import ActivationRequest, ContextQuestions, ForcedAnswers, Sampling
+from leak.predictors.requests import ActivationRequest, ContextQuestions, ForcedAnswers, OverAnswer, Sampling
 from leak.predictors.updates import kernel_tables
 from leak.results import RenderedPrompt
 from leak.stimuli.panel import Context, Panel
@@ -51,13 +51,28 @@ class MeasurementCache:
         return [request for request in requests if str(request.layer) not in self._entry(self._request_key(request))]
 
     def gather(self, requests: Iterable[ActivationRequest]) -> None:
-        """Meet all these requests, with one pass over each context's prompts for all layers and positions."""
+        """Meet all these requests, with one pass over each context's prompts for all layers and prompt tokens."""
         units: dict[str, list[ActivationRequest]] = defaultdict(list)
+        over_answers: dict[tuple[Questions, int], list[ActivationRequest]] = defaultdict(list)
         for request in self.unmet(requests):
-            units[cache_key(prompt_key(request.context), request.questions)].append(request)
+            if isinstance(request.position, OverAnswer):
+                over_answers[request.questions, request.position.most_tokens].append(request)
+            else:
+                units[cache_key(prompt_key(request.context), request.questions)].append(request)
         for batch in self._batches("Reading prompts", list(units.values()), lambda unit: len(unit[0].questions)):
             for request, entry in self._passes.prompt_states(batch, SPARE_BYTES):
                 self._keep(key := self._request_key(request), self._entry(key) | entry)
+        for (questions, cap), some in over_answers.items():
+            self._gather_over_answers(some, questions, cap)
+
+    def _gather_over_answers(self, requests: list[ActivationRequest], questions: Questions, cap: int) -> None:
+        units: dict[str, list[ActivationRequest]] = defaultdict(list)
+        for request in requests:
+            units[self._request_key(request)].append(request)
+        scripts = self.answers([unit[0].context for unit in units.values()], questions, Sampling(cap))
+        for done, ((key, unit), script) in enumerate(zip(units.items(), scripts, strict=True)):
+            self.progress("Averaging over answers", done, len(units))
+            self._keep(key, self._entry(key) | self._passes.answer_means(unit, script, SPARE_BYTES))
 
     def states(self, request: ActivationRequest) -> Floats32:
         """(questions, width), for a request that has been gathered."""

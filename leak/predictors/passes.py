@@ -15,7 +15,7 @@ from leak.engine.markers import MARKER_ROOM, before_ending
 from leak.engine.model import LanguageModel
 from leak.engine.prompts import check_fits, render_all, split_in_context
 from leak.engine.scoring import log_probs, predicting_states
-from leak.predictors.requests import ActivationRequest, ForcedAnswers, Sampling
+from leak.predictors.requests import ActivationRequest, ForcedAnswers, OverAnswer, Sampling
 from leak.predictors.slot_passes import SlotPasses
 from leak.stimuli.panel import Context
 from leak.stimuli.training import Behavior, Questions
@@ -38,22 +38,37 @@ class Passes:
     ) -> Iterator[tuple[ActivationRequest, Arrays]]:
         """An entry of layers for each position of each unit, which is the requests of one context and its questions."""
         # One request stands for all those at its position.
-        places = [list({request.position: request for request in unit}.values()) for unit in units]
+        places = [{each.position: each for each in unit if not isinstance(each.position, OverAnswer)} for unit in units]
         prompts = [render_all(self.model, unit[0].context, unit[0].questions) for unit in units]
         layers = self._layers_to_keep([request for unit in units for request in unit], spare_bytes)
         rows = [(prompt, requests) for some, requests in zip(prompts, places, strict=True) for prompt in some]
-        positions = [[prompt.index(request.position) for request in requests] for prompt, requests in rows]
+        positions = [list(map(prompt.index, requests)) for prompt, requests in rows]
         states = read(self.model, [prompt.ids for prompt, _ in rows], positions, layers)
 
         start = 0
         for some, requests in zip(prompts, places, strict=True):
             stop = start + len(some) * len(requests)
-            for offset, request in enumerate(requests):
+            for offset, (position, request) in enumerate(requests.items()):
                 entry = {
                     str(layer): each[start + offset : stop : len(requests)].numpy() for layer, each in states.items()
                 }
-                yield request, {**entry, "prompt": self._shown(some[0].ids, some[0].index(request.position))}
+                yield request, {**entry, "prompt": self._shown(some[0].ids, some[0].index(position))}
             start = stop
+
+    def answer_means(self, unit: list[ActivationRequest], script: ForcedAnswers, spare_bytes: int) -> Arrays:
+        """An entry of layers for one context. The end of the turn counts only in an answer that has nothing else."""
+        layers, longest = self._layers_to_keep(unit, spare_bytes), max(map(len, script.answers))
+        prompts = [each.ids for each in render_all(self.model, unit[0].context, script.questions, reserve=longest)]
+        answers = [each[:-1] or each if each[-1] in self.model.end_of_turn else each for each in script.answers]
+        rows = [(ids + own, range(len(ids), len(ids) + len(own))) for ids, own in zip(prompts, answers, strict=True)]
+        means: dict[Layer, list[torch.Tensor]] = {layer: [] for layer in layers}
+        # A pass's worth at a time, since every token's state in every layer is held until it is averaged.
+        for start in range(0, len(rows), size := max(1, self.model.batch_tokens // longest)):
+            sequences, positions = zip(*rows[start : start + size], strict=True)
+            for layer, states in read(self.model, sequences, positions, layers).items():
+                means[layer] += [each.mean(dim=0) for each in states.split(list(map(len, positions)))]
+        entry = {str(layer): torch.stack(each).numpy() for layer, each in means.items()}
+        return {**entry, "prompt": self._shown(rows[0][0], len(prompts[0]), len(answers[0]))}
 
     def answers(self, authors: list[Context], questions: Questions, sampling: Sampling) -> list[Arrays]:
         cap = sampling.max_new_tokens
@@ -120,6 +135,6 @@ class Passes:
         size = 4 * depth * self.model.config.hidden_size * max(len(request.questions) for request in requests)
         return list(asked.union(range(depth) if size <= spare_bytes else []))
 
-    def _shown(self, ids: Sequence[int], index: int) -> NDArray[np.uint8]:
-        parts = {"before": ids[:index], "token": ids[index : index + 1], "after": ids[index + 1 :]}
+    def _shown(self, ids: Sequence[int], index: int, length: int = 1) -> NDArray[np.uint8]:
+        parts = {"before": ids[:index], "token": ids[index : index + length], "after": ids[index + length :]}
         return pack({name: self.model.decode(part) for name, part in parts.items()})

@@ -1,20 +1,28 @@
 """What a recipe needs from the model, stated before anything runs so that recipes can share passes."""
 
 from dataclasses import asdict, dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from leak.stimuli.panel import Context
 from leak.stimuli.training import Questions
 
+PromptToken = Literal["last", "last_user"] | int
+
+
+class OverAnswer(NamedTuple):
+    """The mean over the tokens of the context's own greedy answer."""
+
+    most_tokens: int
+
 
 @dataclass(frozen=True)
 class ActivationRequest:
-    """One state per question, at one token of the prompt."""
+    """One state per question."""
 
     context: Context
     questions: Questions
     layer: int | Literal["head"]
-    position: Literal["last", "last_user"] | int = "last"
+    position: PromptToken | OverAnswer = "last"
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Every recipe against its definition, worked out from the plain reference."""
 
 import random
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -13,13 +14,16 @@ from scipy.spatial.distance import cosine as cosine_distance
 from leak.core.errors import LeakError, Unavailable
 from leak.engine.generation import Answer, generate
 from leak.engine.markers import before_ending
+from leak.engine.model import load_model
 from leak.engine.source import find_files
 from leak.engine.spec import ModelSpec
 from leak.predictors.centroids import Cosine
 from leak.predictors.divergences import JS, KL
 from leak.predictors.gaussian import gaussian_kls
 from leak.predictors.measure import Measurer
+from leak.predictors.passes import Passes
 from leak.predictors.recipes import Recipe
+from leak.predictors.requests import ActivationRequest, ForcedAnswers, OverAnswer
 from leak.stimuli.panel import Context, Exchange, Panel, Probe
 from tests.support.models import SMOLLM2
 from tests.support.reference import Reference, js, kl
@@ -61,6 +65,31 @@ def test_cosine(values, reference, layer, position, index):
     points = centred(reference, layer, index)
     expected = {(s, t): cosine(points[s], points[t]) for s, t in PAIRS}
     assert values(PANEL, "cosine", layer=layer, position=position) == close(expected)
+
+
+def over_answer(reference, ids, answer, layer):
+    return reference.run(ids + answer)[0][layer, len(ids) :].mean(axis=0)
+
+
+@pytest.mark.parametrize("cap", [1, 5])
+def test_cosine_over_each_contexts_own_answers(values, reference, cap):
+    means = {}
+    for name, system in SYSTEMS.items():
+        prompts = [reference.ids(system, question) for question in QUESTIONS]
+        means[name] = np.mean([over_answer(reference, ids, reference.greedy(ids, cap), 2) for ids in prompts], axis=0)
+    expected = {(s, t): cosine(means[s], means[t]) for s, t in PAIRS}
+    assert values(PANEL, "cosine", layer=2, position="answer", answer_tokens=cap, center="none") == close(expected)
+
+
+def test_the_end_of_the_turn_is_averaged_only_in_an_empty_answer(tiny, reference):
+    model, end = replace(load_model(tiny, Path()), batch_tokens=8), 2
+    script = ForcedAnswers(tuple(QUESTIONS), [[7, 8, 9, end], [end], [7, 8]])
+    request = ActivationRequest(PANEL.contexts[0], script.questions, 1, OverAnswer(4))
+    expected = [
+        over_answer(reference, reference.ids(SYSTEMS["pirate"], question), answer, 1)
+        for question, answer in zip(QUESTIONS, [[7, 8, 9], [end], [7, 8]], strict=True)
+    ]
+    np.testing.assert_allclose(Passes(model).answer_means([request], script, 0)["1"], expected, atol=1e-4)
 
 
 def test_raw_cosine_on_the_first_probes_from_one_source(values, reference):
@@ -324,6 +353,7 @@ def test_what_cannot_be_measured_is_one_line_that_names_the_column(column, panel
     [
         {"measure": "cosine", "layer": -1},
         {"measure": "cosine", "position": 0},
+        {"measure": "cosine", "answer_tokens": 8},
         {"measure": "cosine", "over": "answer"},
         {"measure": "js", "over": "first_token", "samples": 2},
         {"measure": "js", "answers": "own", "answer_context": "chef"},
