@@ -116,6 +116,11 @@ TRAPS = [
     Correlation("100 targets, a control that acts through a hinge", EFFECT, World(panel(100), rival=0, bend=hinge)),
     Correlation("100 targets, a control that acts through a U", EFFECT, World(panel(100), rival=0, bend=np.square)),
     Correlation("27 targets, a control that acts through a U", EFFECT, World(panel(27), rival=0, bend=np.square), 0.5),
+    Correlation(
+        "4 × 40, a control that acts through a V",
+        EFFECT,
+        World(crossed(4, 40), BOTH, rival=0, bend=lambda z: 2 * np.abs(z)),
+    ),
     Correlation("60 targets, spread that grows with the predictor", EFFECT, World(panel(60), spread=np.exp)),
     Correlation("60 targets, spread that grows with its size", EFFECT, World(panel(60), spread=np.abs)),
     Correlation(
@@ -194,9 +199,14 @@ FRESH = [
     ),
     Looks("4 more targets a night, for 20 nights", Correlation("80", EFFECT, World(panel(80))), 20),
     Correlation(
-        "4 × 40, a control that acts through a V",
+        "6 × 25, a control that acts through a wave",
         EFFECT,
-        World(crossed(4, 40), BOTH, rival=0, bend=lambda z: 2 * np.abs(z)),
+        World(crossed(6, 25), BOTH, rival=0, bend=lambda z: 1.5 * np.cos(2 * z)),
+    ),
+    Correlation(
+        "7 × 11, a control that acts through a step",
+        EFFECT,
+        World(crossed(7, 11), rival=0, bend=lambda z: 2.0 * (z > 0.5)),
     ),
     Correlation(
         "55 targets, a control that acts through an exponential", EFFECT, World(panel(55), rival=0, bend=np.exp), 0.4

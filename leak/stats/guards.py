@@ -40,7 +40,8 @@ def curve_terms(rows: float, strata: float, controls: int) -> float:
     """About how many terms the curves take, beyond a straight line for each control."""
     if not controls:
         return 0
-    return controls * (_degree(rows, controls) - 1 + (strata - 1) * _own_degree(rows / strata, controls))
+    shared = _degree(rows, controls) * (2 if strata > 1 else 1)
+    return controls * (shared - 1 + (strata - 1) * _own_degree(rows / strata, controls))
 
 
 def _own_degree(rows: float, controls: int) -> int:
@@ -75,7 +76,10 @@ def curved(inference: Inference) -> Jackknifed | None:
     if not inference.controls or inference.estimator != "textbook":
         return None
     ranks = np.stack([centred_ranks(column, strata) for column in inference.values])
-    left, used = _without_curves(ranks, strata)
+    # A rank among one stratum's few rows is a rough measure of a control, and what it misses would bend both x and y.
+    everyone = Strata.one(ranks.shape[1])
+    pooled = [centred_ranks(column, everyone) for column in inference.values[2:] if len(strata) > 1]
+    left, used = _without_curves(np.vstack([ranks, *pooled]), inference.controls, strata)
     left *= np.square(left).sum(axis=1, keepdims=True) > EXPLAINED * np.square(ranks[:2]).sum(axis=1, keepdims=True)
     free = design.n * (1 - used / ranks.shape[1]) - 2
     if used <= inference.controls + len(strata) or free < 2:
@@ -97,17 +101,20 @@ def _curved_test(inference: Inference) -> Student | None:
     return Student(CORRELATION, 0, math.inf, 1)  # the curve leaves nothing to correlate
 
 
-def _without_curves(ranks: Floats, strata: Strata) -> tuple[Floats, int]:
-    """(2, rows) ranks of x and y less their curves, and the terms used: one curve for all, and one in each stratum."""
+def _without_curves(ranks: Floats, controls: int, strata: Strata) -> tuple[Floats, int]:
+    """(2, rows) ranks of x and y less their curves, and the terms used.
+
+    Each later row of `ranks` gets a curve over all the strata, and the first `controls` of them one in each stratum.
+    """
     places = ranks[2:] / np.maximum(np.abs(ranks[2:]).max(axis=1, keepdims=True), 1e-9)
 
     def curves(rows: Floats, degree: int) -> Floats:
         return np.hstack([legvander(control, degree) for control in rows])
 
-    columns, used = np.hstack([ranks[:2].T, curves(places, _degree(ranks.shape[1], len(places)))]), 0
+    columns, used = np.hstack([ranks[:2].T, curves(places, _degree(ranks.shape[1], controls))]), 0
     for rows in strata.rows:
-        degree = _own_degree(len(rows), len(places)) if len(strata) > 1 else 0
-        columns[rows], terms = _less_fit(columns[rows], curves(places[:, rows], degree))
+        degree = _own_degree(len(rows), controls) if len(strata) > 1 else 0
+        columns[rows], terms = _less_fit(columns[rows], curves(places[:controls, rows], degree))
         used += terms
     left, terms = _less_fit(columns[:, :2], columns[:, 2:])
     return left.T, used + terms

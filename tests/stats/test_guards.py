@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from benchmarks.worlds import families, panel
+from benchmarks.worlds import crossed, families, panel
 from leak.stats import Cells, decide, is_negative, is_negligible, is_positive, partial_spearman, spearman
+from leak.stats.guards import curved
 from leak.stats.hypotheses import Thresholds
 from leak.stats.noise import noise_ceiling
 from tests.stats.tables import KEYS, cells_of, correlated, filled
@@ -22,6 +23,14 @@ def test_a_control_that_bends_gives_no_support_and_the_note_says_why(bend):
     assert (decision.verdict, decision.unguarded) == ("inconclusive", "supported")
     assert decision.interval[0] < 0 < decision.estimate
     assert "would be supported if it did not allow for a curved effect" in decision.note
+
+
+def test_a_bend_leaves_no_correlation_behind_when_targets_are_ranked_within_sources():
+    left = []
+    for x, y, z in np.random.default_rng(0).normal(size=(200, 3, 150)):
+        cells = Cells(crossed(5, 30).assign(x=2 * np.abs(z) + x, y=2 * np.abs(z) + y, z=z))
+        left.append(curved(partial_spearman(cells, "x", "y", given="z").inference).estimate)
+    assert np.mean(left) == pytest.approx(0, abs=0.02)  # the mean's standard error is 0.007
 
 
 def test_spread_that_grows_with_the_predictor_widens_the_interval():
