@@ -1,6 +1,6 @@
 """Whole runs of the claims: the bundled studies against release 0.1.0, and large studies.
 
-Run in a clone, with a cache that `leak claims --all-studies` has filled: python -m benchmarks.studies
+Run in a clone, with a cache that release 0.1.0's `leak claims --all-studies` has filled: python -m benchmarks.studies
 """
 
 import os
