@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from leak.core.base import Progress
 from leak.core.cache import Arrays, Cache, cache_key, unpack
+from leak.core.grouping import grouped
 from leak.predictors.requests import ActivationRequest, ContextQuestions, ForcedAnswers, OverAnswer, Sampling
 from leak.predictors.updates import kernel_tables
 from leak.results import RenderedPrompt
@@ -66,9 +67,7 @@ class MeasurementCache:
             self._gather_over_answers(some, questions, cap)
 
     def _gather_over_answers(self, requests: list[ActivationRequest], questions: Questions, cap: int) -> None:
-        units: dict[str, list[ActivationRequest]] = defaultdict(list)
-        for request in requests:
-            units[self._request_key(request)].append(request)
+        units = grouped(requests, self._request_key)
         scripts = self.answers([unit[0].context for unit in units.values()], questions, Sampling(cap))
         for done, ((key, unit), script) in enumerate(zip(units.items(), scripts, strict=True)):
             self.progress("Averaging over answers", done, len(units))

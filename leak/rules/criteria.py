@@ -17,7 +17,7 @@ from leak.rules.comparison import BASELINES, RuleComparison, or_none
 from leak.rules.notes import against_the_baseline
 from leak.stats.cells import Cells
 from leak.stats.design import Design, Factor, infer_design
-from leak.stats.diagnostics import MOST_POINTS
+from leak.stats.diagnostics import thinned
 from leak.stats.gains import Refitted, direction_model, gain_model
 from leak.stats.hypotheses import Tests, Thresholds, Untested
 from leak.stats.noise import ceiling_of, noise_share
@@ -151,7 +151,7 @@ class GainCriterion(Criterion):
             row_names(rows).tolist(),
             rows["behavior" if len(self.comparison.behaviors) > 1 else "source"].tolist(),
         )
-        shown = np.flatnonzero(best.features.scored)[:: 1 + (self.design.n - 1) // MOST_POINTS]
+        shown = np.flatnonzero(best.features.scored)[thinned(self.design.n)]
         return [
             Point(label=labels[row], group=groups[row], x=best.values[row], y=best.features.y[row]) for row in shown
         ]

@@ -175,7 +175,7 @@ class PartPool:
         smallest = float(np.mean([each.smallest_effect for each in effects]))
         self._thresholds = Thresholds(expectations, alpha, smallest, smallest)
 
-    @property
+    @cached_property
     def verdicts(self) -> dict[str, Verdict]:
         """Each study's own, by its name."""
         return {each.name: each.decided(self._thresholds)[0] for each in self.effects}

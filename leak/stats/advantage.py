@@ -10,7 +10,7 @@ import numpy as np
 from leak.core.errors import LeakError
 from leak.core.names import normalize_name
 from leak.core.wording import listed
-from leak.results.decisions import Direction, Estimate, RaceFigures, Robustness
+from leak.results.decisions import Direction, Estimate, RaceFigures
 from leak.stats import diagnostics, notes
 from leak.stats.cells import Cells, column_names, one_of
 from leak.stats.design import Design
@@ -20,7 +20,7 @@ from leak.stats.hypotheses import SIGNS, Untested
 from leak.stats.jackknife import Jackknifed, by_row, deviations, jackknife_spread, wary_of_a_giant
 from leak.stats.precision import PowerModel
 from leak.stats.ranks import Floats
-from leak.stats.robustness import chance_of_any, correlation_of
+from leak.stats.robustness import chance_of_any, correlation_of, with_alternatives
 from leak.stats.uncertainty import ADVANTAGE, Guarded, Student, Uncertain
 from leak.stats.verdicts import Criterion
 
@@ -119,11 +119,13 @@ class Advantage:
         pairs = zip(own.replicates, rival.replicates, strict=True)
         return [own.inflation * deviations(self.sign * ours - sign * theirs) for ours, theirs in pairs]
 
+    @cached_property
+    def _by_row(self) -> list[Floats]:
+        strata = self.own.inference.design.strata
+        return [by_row(each.inference.values, each.inference.estimator, strata) for each in (self.own, self.rival)]
+
     def _tests(self, own: Jackknifed, rival: Jackknifed) -> list[Student]:
-        tests, design = [], self.own.inference.design
-        rows = [
-            by_row(each.inference.values, each.inference.estimator, design.strata) for each in (self.own, self.rival)
-        ]
+        tests, design, rows = [], self.own.inference.design, self._by_row
         for sign in self._rival_signs:
             independent = np.nansum(deviations(self.sign * rows[0] - sign * rows[1]) ** 2)
             each = self._deviations(own, rival, sign)
@@ -208,9 +210,7 @@ class AdvantageCriterion(Criterion):
             ],
             "race": None if isinstance(self.effect, Untested) else self._figures(),
             "points": diagnostics.points(best.own),
-            "robustness": Robustness(estimates=[best.labelled("main analysis"), *tries], best=None, p_best=None)
-            if tries
-            else None,
+            "robustness": with_alternatives(best.labelled("main analysis"), tries),
             "left_out": best.own.blank,
         }
 

@@ -13,14 +13,15 @@ from leak.core.errors import LeakError
 from leak.core.names import normalize_name, suggestion
 from leak.core.rows import row_names
 from leak.core.wording import left_out, sentences
-from leak.results.decisions import Direction, Estimate, Expectation, Point, Robustness
+from leak.results.decisions import Direction, Estimate, Expectation, Point
 from leak.stats.cells import Cells, numbers, one_of
 from leak.stats.design import SOURCES_TO_GENERALISE, Design, infer_design
-from leak.stats.diagnostics import MOST_LISTED, MOST_POINTS
+from leak.stats.diagnostics import MOST_LISTED, thinned
 from leak.stats.guards import GIANT
 from leak.stats.hypotheses import Untested
 from leak.stats.jackknife import deviations, jackknife_spread, wary_of_a_giant
 from leak.stats.ranks import Floats
+from leak.stats.robustness import with_alternatives
 from leak.stats.uncertainty import SHIFT, Student, Uncertain
 from leak.stats.verdicts import Criterion
 
@@ -108,7 +109,7 @@ class ArmsCriterion(Criterion):
             return details
         pairs, unit = self._pairs, self.design.factors[0]
         raw = replace(self.effect, centre=self._gaps.mean(), error=self.effect.error * self._deviation)
-        shown = pairs.assign(label=self._names(pairs))[:: 1 + (len(pairs) - 1) // MOST_POINTS]
+        shown = pairs.assign(label=self._names(pairs))[thinned(len(pairs))]
         remaining: Floats = len(pairs) - unit.members.sum(axis=1)
         return details | {
             "beside": [
@@ -119,9 +120,7 @@ class ArmsCriterion(Criterion):
                 Estimate(label="their difference", estimate=raw.value, interval=raw.interval, n=len(pairs)),
             ],
             "points": [Point(label=name, x=x, y=y) for name, x, y in shown[["label", FIRST, SECOND]].to_numpy()],
-            "robustness": Robustness(estimates=[self._labelled("main analysis"), *tries], best=None, p_best=None)
-            if tries
-            else None,
+            "robustness": with_alternatives(self._labelled("main analysis"), tries),
             "leave_one_out": [
                 Estimate(label=label, estimate=value, n=n)
                 for label, value, n in zip(unit.labels, self._replicates[0], remaining, strict=True)

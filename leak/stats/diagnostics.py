@@ -136,6 +136,11 @@ def seed_agreement(cells: Cells, outcome: str, *, asymmetric: bool = False) -> E
     return median.labelled(f"{label}, the median of {len(defined)} pairs" if len(defined) > 1 else label)
 
 
+def thinned(rows: int) -> slice:
+    """Every so many of these rows, so that a plot has no more than MOST_POINTS."""
+    return slice(None, None, 1 + (rows - 1) // MOST_POINTS)
+
+
 def abridgements(evidence: Evidence) -> list[str]:
     notes = []
     if evidence.n > MOST_POINTS:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import ndtri
 
-from leak.results.decisions import Expectation
+from leak.results.decisions import Estimate, Expectation, Robustness
 from leak.stats.evidence import Evidence
 from leak.stats.hypotheses import SIGNS
 from leak.stats.inference import Inference
@@ -79,3 +79,8 @@ def chance_of_any(p: float, correlation: Floats, df: float) -> float:
     scores += (beyond - scores[draws, forced])[:, None] * correlation[forced]
     passing = np.maximum((scores >= -ndtri(p)).sum(axis=1), 1)
     return float(np.clip(tries * p * np.mean(1 / passing), p, 1))
+
+
+def with_alternatives(main: Estimate, alternatives: Sequence[Estimate]) -> Robustness | None:
+    """For an effect whose alternatives are shown, with none picked as the best."""
+    return Robustness(estimates=[main, *alternatives], best=None, p_best=None) if alternatives else None
